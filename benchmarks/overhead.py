@@ -105,14 +105,14 @@ def _against_bare_loop(task: Task) -> tuple[list[float], float, float]:
 
         task.prepare(worker)
         ask(file=task.spec.path, case=wire.to_json(task.case), build_on_device=task.spec.build_on_device)
-        ours = Measurement(**worker.call("measure"))
+        ours = wire.from_json(Measurement, worker.call("measure"))
         shape = {"samples": len(ours.samples), "steps": ours.steps_per_sample}
         logs: list[float] = []
         end = time.monotonic() + SECONDS_A_CASE
         while len(logs) < LEAST_TURNS or time.monotonic() < end:
             for side in random.sample(["ours", "bare"], 2):
                 if side == "ours":
-                    ours = Measurement(**worker.call("measure"))
+                    ours = wire.from_json(Measurement, worker.call("measure"))
                 else:
                     theirs = ask(**shape)
             logs.append(math.log(ours.median / statistics.median(theirs["seconds"])))

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from stepbench import CaseFailed
 from stepbench.core import wire
 from stepbench.core.messages.job import Job, Ready
-from stepbench.core.results.measurement import Measurement
 from stepbench.launch.workers.launcher import Launcher
+from stepbench.store.format import extra_info
 
 
 class FakeLauncher(Launcher):
@@ -89,4 +89,4 @@ class FakeWorker:
             "peak_memory_bytes": None,
             "warmup": [{"steps": self.WARMUP, "seconds": 0.1, "step_seconds": self.warm, "settled": True}],
         }
-        return asdict(Measurement(case.name, samples, info | self.launcher.info(case), self.size))
+        return asdict(extra_info.parse(case.name, samples, info | self.launcher.info(case), self.size))

@@ -2,10 +2,9 @@
 
 from stepbench.core.cases.budget import Budget
 from stepbench.core.cases.case import Case
-from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome, Run
 from stepbench.store.files import write_json
-from stepbench.store.format import benchmark_objects, writer
+from stepbench.store.format import benchmark_objects, extra_info, writer
 
 
 def measured(model, *medians, yardstick=None, comparison=None, **info):
@@ -15,7 +14,7 @@ def measured(model, *medians, yardstick=None, comparison=None, **info):
     info = case.work() | {"device_name": "Chip", "process_samples": [5] * len(medians)} | info
     if yardstick:
         info["yardstick"] = {"kind": "test", "seconds": [yardstick] * len(medians)}
-    return Outcome(case.name, "measured", "", Measurement(case.name, samples, info), comparison)
+    return Outcome(case.name, "measured", "", extra_info.parse(case.name, samples, info), comparison)
 
 
 def save(path, *outcomes, **environment):

@@ -60,13 +60,14 @@ def sanity(rig: Rig) -> Lines:
 def nccl(rig: Rig) -> Lines:
     mode, backend = ("eval", "gloo") if rig.simulated else ("train", "nccl")
     alone = rig.measure(rig.case(mode=mode), budget=rig.budget(counts=False))
-    ranked = Measurement(
-        **rig.ask(
+    ranked = wire.from_json(
+        Measurement,
+        rig.ask(
             "measure_ranks",
             rig.case(mode=mode, parallel="ddp"),
             timeout=rig.launcher.timeout,
             backend=backend,
-        )
+        ),
     )
     text = f"{milliseconds(ranked.median)} at world size 1, {milliseconds(alone.median)} without DDP"
     yield rig.on_card(0.9 <= ranked.median / alone.median <= 1.5, text, "NCCL")

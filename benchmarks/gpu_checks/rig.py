@@ -49,7 +49,7 @@ def skipped(text: str) -> Line:
 
 
 def warning_kinds(result: Measurement) -> list[str]:
-    return sorted({each.kind for each in result.case_warnings})
+    return sorted({each.kind for each in result.warnings})
 
 
 def milliseconds(seconds: float) -> str:
@@ -118,7 +118,7 @@ class Rig:
         job = Job(spec or planted(case), case, budget or self.budget())
         with self.launcher.worker(case, libraries=job.spec.requires) as worker:
             worker.call("prepare", job=wire.to_json(job))
-            yield merge([Measurement(**worker.call("measure"))]), worker
+            yield merge([wire.from_json(Measurement, worker.call("measure"))]), worker
 
     def measure(self, case: Case, spec: ModelSpec | None = None, budget: Budget | None = None) -> Measurement:
         with self.measured(case, spec, budget) as (result, _):

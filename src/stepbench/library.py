@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -97,8 +98,6 @@ def compare(
 
     If the run as a whole is slower than its gate, every case that is part of that verdict fails.
     """
-    from dataclasses import replace
-
     from stepbench.store.keeping.named import one_run
     from stepbench.verdict.gate import Gate
     from stepbench.verdict.judge import compare_runs
@@ -120,7 +119,7 @@ def _listed(gate: Gates) -> Sequence[object]:
 
 
 def _measurements(result: Run, problems: list[str], gated: bool) -> list[Measurement]:
-    found = [o.measurement.compared(o.comparison) for o in result.outcomes if o.measurement]
+    found = [replace(o.measurement, comparison=o.comparison) for o in result.outcomes if o.measurement]
     bad = [each for each in result.outcomes if (each.failed and not each.measurement) or not found]
     problems = [*(f"{each.name}: {each.reason}" for each in bad), *problems]
     for each in result.outcomes:

@@ -9,6 +9,7 @@ from harness import command
 from made_up import measured, save
 from stepbench.cli.main import main
 from stepbench.core.results.run import Outcome
+from stepbench.store.format import extra_info
 
 STEADY = (1.0, 1.01, 0.99, 1.0, 1.0)
 
@@ -136,7 +137,7 @@ def test_a_row_and_its_score_agree():
 def test_stalls_that_double_the_total_are_slower_although_the_median_is_the_same(every):
     def run(stall):
         samples = [k * (1 + stall * (n % every == 0)) for k in STEADY for n in range(60)]
-        return [stepbench.Measurement("test_eval[a-cpu-fp32]", samples, {"process_samples": [60] * 5})]
+        return [extra_info.parse("test_eval[a-cpu-fp32]", samples, {"process_samples": [60] * 5})]
 
     (outcome,) = stepbench.compare(run(0), run(every), gate="10%")
     assert (outcome.comparison.verdict, outcome.comparison.ratio, outcome.failed) == (
@@ -202,7 +203,7 @@ def test_cases_can_be_chosen(compare):
 
 def test_one_sides_unknown_batch_is_incomparable():
     known = measured("a", 1).measurement
-    unknown = replace(known, info={key: value for key, value in known.info.items() if key != "batch_size"})
+    unknown = replace(known, work=replace(known.work.changed(batch_size=0), unrecorded=("batch_size",)))
     (outcome,) = stepbench.compare([known], [unknown], gate="5%")
     assert (outcome.comparison.verdict, outcome.failed) == ("incomparable", True)
 

@@ -17,7 +17,7 @@ from stepbench.catalog.selection import Selection
 from stepbench.catalog.toml_file import read_toml
 from stepbench.cli import main as cli
 from stepbench.cli import tune as front
-from stepbench.core.results.run import Comparison
+from stepbench.core.results.comparison import Comparison
 from stepbench.launch import sweep
 from stepbench.launch.ab import paired
 from stepbench.launch.tune import quantities

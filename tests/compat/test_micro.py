@@ -11,11 +11,11 @@ import pytest
 from micro_flags import parse
 
 from harness import ROOT, finish, needs_fake_gpu, python, start
-from stepbench import Measurement
 from stepbench.cli.main import main
 from stepbench.compat.micro import summary
 from stepbench.compat.micro.files import COLUMNS, Files
 from stepbench.core.cases.budget import Budget
+from stepbench.store.format import extra_info
 from stepbench.store.importers import rocm
 from stepbench.worker.timing.bench import Bench
 
@@ -199,7 +199,7 @@ def test_a_rank_that_dies_ends_the_invocation(folder):
 
 def test_the_summary_of_ranks():
     info = {"world_size": 2, "batch_size": 32, "precision": "fp32", "ranks": {"step_seconds": [0.1, 0.125]}}
-    assert summary.lines("resnet50", Measurement("", [0.125], info), rank=0) == [
+    assert summary.lines("resnet50", extra_info.parse("", [0.125], info), rank=0) == [
         "OK: finished running benchmark..",
         "--------------------SUMMARY--------------------------",
         "Microbenchmark for network : resnet50",

@@ -6,7 +6,7 @@ import torch
 
 from fake_worker import FakeLauncher
 from harness import ROOT, command, needs_fake_gpu
-from stepbench import CaseFailed, Measurement
+from stepbench import CaseFailed
 from stepbench.cli.main import main
 from stepbench.core.messages import failures
 from stepbench.core.results.environment import Environment, SeenDevice
@@ -14,6 +14,7 @@ from stepbench.doctor import gpus, host
 from stepbench.doctor.devices import Examined
 from stepbench.launch import preflight
 from stepbench.launch.workers.launcher import Launcher
+from stepbench.store.format import extra_info
 from stepbench.store.peaks import Peaks
 from stepbench.worker.sensors import roofline
 
@@ -63,7 +64,7 @@ def test_the_cpus_peaks_are_read_back(doctor, tmp_path, monkeypatch):
 
     (tmp_path / "peaks.json").write_text(out)
     info = {"runtime": "cpu", "device_name": cpu["name"], "threads": 1, "precision": "fp32", "world_size": 1}
-    result = Measurement("case", [4.0], info | {"flops_per_step": rates["fp32"]})
+    result = extra_info.parse("case", [4.0], info | {"flops_per_step": rates["fp32"]})
     assert Peaks.read(tmp_path / "peaks.json").annotate(result).info["share_of_peak"] == pytest.approx(0.25)
 
 

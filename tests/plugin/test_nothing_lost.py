@@ -21,6 +21,7 @@ from harness import (
 )
 from stepbench import read
 from stepbench.core.results.run import Outcome
+from stepbench.store.format import extra_info
 from stepbench.store.keeping.journal import Header, Journal
 from stepbench.store.keeping.storage import Storage
 
@@ -158,7 +159,10 @@ def test_two_runs_at_once_both_survive(tmp_path):
     runs = [start(tmp_path, pytest_arguments(f"--model={model}", *arguments)) for model in ("tiny", "tiny_b")]
     assert [finish(each, tmp_path).code for each in runs] == [0, 0]
     assert [path.name for path in stored(tmp_path)] == ["0001_same.json", "0002_same.json"]
-    assert {read(path).measurements[0].info["model"] for path in stored(tmp_path)} == {"tiny", "tiny_b"}
+    assert {extra_info.of(read(path).measurements[0])["model"] for path in stored(tmp_path)} == {
+        "tiny",
+        "tiny_b",
+    }
 
 
 def test_saves_at_the_same_instant_take_different_numbers(tmp_path):

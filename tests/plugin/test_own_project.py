@@ -7,6 +7,7 @@ import pytest
 
 from harness import python, stored
 from stepbench import read
+from stepbench.store.format import extra_info
 
 INSTALLED = any(each.name == "stepbench" for each in importlib.metadata.entry_points(group="pytest11"))
 SPEED = """
@@ -53,7 +54,7 @@ def test_benchmarks_and_plain_tests_share_a_table_a_file_and_a_gate(project, tmp
     found = {each.name: each for each in read(stored(tmp_path)[0]).measurements}
     assert found.keys() >= {LAYER.format(8), LAYER.format(16), STEP}
     assert len(found) == 4
-    assert found[LAYER.format(16)].info["params"] == {"width": 16}
+    assert extra_info.of(found[LAYER.format(16)])["params"] == {"width": 16}
     checked = ["--benchmark-compare", "--benchmark-compare-fail=min:1000%"]
     assert "machine_info" not in project(*checked).expect(0).text
     assert "test_plain: min rose" in project(*checked, PLAIN_MS=300).expect(1).out

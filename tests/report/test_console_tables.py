@@ -9,13 +9,14 @@ from rich.cells import cell_len
 
 from stepbench.cli.main import main
 from stepbench.core.cases.case import Case
-from stepbench.core.results.measurement import Measurement
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.metrics import FIGURES
-from stepbench.core.results.run import Comparison, Outcome
+from stepbench.core.results.run import Outcome
 from stepbench.report import blocks, escape, numbers
 from stepbench.report.console.comparison_table import comparison
 from stepbench.report.console.results_table import results
 from stepbench.report.table import Table
+from stepbench.store.format import extra_info
 
 LONG = "fasterrcnn_mobilenet_v3_large_320_fpn"
 WORDS = st.text("abc-.1\u6f22", min_size=1, max_size=12)
@@ -32,7 +33,7 @@ def columns(request, monkeypatch):
 def outcome(model="resnet50", seconds=0.1, judged=None, info=None, **axes):
     case = Case(model, "train", "cuda", batch_size=32, shown=tuple(axes), **axes)
     extra = case.work() | {"unit": "images/s", "items_per_step": 32, "memory_method": 2} | (info or {})
-    return Outcome(case.name, "measured", "", Measurement(case.name, [seconds] * 3, extra), judged)
+    return Outcome(case.name, "measured", "", extra_info.parse(case.name, [seconds] * 3, extra), judged)
 
 
 def words_of(lines):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from report_samples import result, run_command, saved_run
+from stepbench.store.format import extra_info
 from stepbench.store.format.reader import read_run
 from stepbench.store.share import Anonymiser, anonymiser_for, shareable_copy
 
@@ -46,8 +47,8 @@ def test_the_shared_copy_is_the_same_run(tmp_path, private_run):
     original, copy = read_run(private_run), read_run(tmp_path / "copy.json")
     assert [m.samples for m in copy.measurements] == [m.samples for m in original.measurements]
     assert [o.status for o in copy.outcomes] == ["measured", "measured", "error"]
-    assert len({m.info["model"] for m in copy.measurements}) == 2
-    assert all(m.info["model"] in m.name for m in copy.measurements)
+    assert len({extra_info.of(m)["model"] for m in copy.measurements}) == 2
+    assert all(extra_info.of(m)["model"] in m.name for m in copy.measurements)
 
 
 @pytest.mark.parametrize("host", ["cuda", "resnet50", "card", "images", "train", "measured"])

@@ -2,6 +2,7 @@ import pytest
 
 from report_samples import PUBLISHED, card_folder, parts_of, report_of, timings_file, write_json
 from stepbench.core.errors import UsageError
+from stepbench.store.format import extra_info
 from stepbench.store.importers.gpu_benchmark.names import FileName, parse_name
 from stepbench.store.importers.imported import STATED_BATCH
 from stepbench.store.sources import read_sources
@@ -40,7 +41,10 @@ def test_file_names(tmp_path, name, expected):
 def test_the_configs_batch_is_shared_between_its_gpus(tmp_path):
     found = only(card_folder(tmp_path, "Card", batch=12, gpus=2))
     assert found.name == "test_train[resnet50-cuda-fp32-ws2]"
-    assert (found.info["batch_size"], found.info["protocol"]) == (12, "pytorch-gpu-benchmark")
+    assert (extra_info.of(found)["batch_size"], extra_info.of(found)["protocol"]) == (
+        12,
+        "pytorch-gpu-benchmark",
+    )
     assert (found.median, found.throughput) == pytest.approx((0.1, 240))
 
 
@@ -49,7 +53,7 @@ def test_an_unknown_batch_stays_unknown_until_it_is_stated(tmp_path):
     assert "batch_size" not in only(folder).info
     assert only(folder).throughput is None
     stated = only(folder, batch_size=16)
-    assert (stated.throughput, stated.warnings) == (pytest.approx(160), [STATED_BATCH])
+    assert (stated.throughput, list(map(str, stated.warnings))) == (pytest.approx(160), [STATED_BATCH])
     assert only(folder, batch_size=16, batch_sizes={tmp_path: 30}).info["batch_size"] == 30
 
 
@@ -61,7 +65,7 @@ def test_a_config_left_by_a_run_on_more_gpus_is_not_used(tmp_path):
     timings_file(tmp_path, "Card_1_gpus__float_model_train_benchmark.csv", {"resnet50": 50.0})
     write_json(tmp_path / "config.json", {"BATCH_SIZE": 24, "GPU_COUNT": 2})
     assert "batch_size" not in only(tmp_path).info
-    assert "on 2 GPU(s), not 1" in only(tmp_path).warnings[0]
+    assert "on 2 GPU(s), not 1" in only(tmp_path).warnings[0].text
 
 
 def test_a_config_among_several_cards_is_the_last_ones(tmp_path):

@@ -2,6 +2,7 @@ import pytest
 
 from report_samples import card_folder, result, saved_run, write_json
 from stepbench.core.errors import UsageError
+from stepbench.store.format import extra_info
 from stepbench.store.importers import walk
 from stepbench.store.sources import read_sources
 
@@ -68,17 +69,17 @@ def test_torchbench_ids_become_ours_as_far_as_they_are_known(tmp_path):
         "test_train[resnet50-cpu]",
         "test_train[resnet50-cpu-jit]",
     ]
-    assert (bert.throughput, bert.info["protocol"]) == (64, "torchbench")
-    assert not {"batch_size", "precision"} & eager.info.keys()
-    assert jit.info["backend"] == "jit"
+    assert (bert.throughput, extra_info.of(bert)["protocol"]) == (64, "torchbench")
+    assert not {"batch_size", "precision"} & extra_info.of(eager).keys()
+    assert extra_info.of(jit)["backend"] == "jit"
 
 
 def test_another_projects_use_of_our_keys_is_not_trusted(tmp_path):
     (found,) = measurements(
         plain_run(tmp_path / "run.json", {"test_sort": {"items_per_step": "many"}})
     ).values()
-    assert (found.throughput, found.info["protocol"]) == (None, "pytest-benchmark")
-    assert "items_per_step: expected number, got str" in found.warnings[0]
+    assert (found.throughput, extra_info.of(found)["protocol"]) == (None, "pytest-benchmark")
+    assert "items_per_step: expected number, got str" in found.warnings[0].text
 
 
 def test_torchbench_metrics_are_milliseconds(tmp_path):

@@ -14,9 +14,10 @@ from made_up import measured
 from stepbench import UsageError, read
 from stepbench.cli.main import main
 from stepbench.core.cases.budget import Budget
-from stepbench.core.results.run import Commit, Comparison, Run
+from stepbench.core.results.comparison import Comparison
+from stepbench.core.results.run import Commit, Run
 from stepbench.store.files import MAX_DEPTH, write_json
-from stepbench.store.format import writer
+from stepbench.store.format import extra_info, writer
 from stepbench.store.sources import read_sources
 
 FORMAT_1 = Path(__file__).parents[1] / "saved" / "format-1.json"
@@ -45,7 +46,7 @@ def test_format_1_opens_whole():
         (each["name"], each["status"]) for each in DOCUMENT["stepbench"]["outcomes"]
     ]
     assert {each.status for each in run.outcomes} == {"measured", "skipped", "crashed"}
-    assert [(each.samples, each.info) for each in run.measurements] == [
+    assert [(each.samples, extra_info.of(each)) for each in run.measurements] == [
         (each["stats"]["data"], each["extra_info"]) for each in DOCUMENT["benchmarks"]
     ]
     assert all(len(each.processes) == 2 for each in run.measurements)
@@ -128,7 +129,7 @@ def test_an_older_ab_run_with_ranks_opens_whole():
             entry["stats"]["data"],
             info["comparison"]["ratio"],
         )
-        assert found.info | {"comparison": None} == info | {"comparison": None}
+        assert extra_info.of(found) | {"comparison": None} == info | {"comparison": None}
         assert found.metrics.ranks.step_seconds == info["ranks"]["step_seconds"]
         assert (found.work.case.world_size, found.work.unknowns) == (info["world_size"], [])
     assert (len(saved), run.commit, run.overall) == (2, None, None)
@@ -139,7 +140,7 @@ def test_an_older_run_under_torchrun_opens(scratch):
     info = document["benchmarks"][0]["extra_info"]
     info["warmup"] = info["warmup"][0]
     scratch.write_text(json.dumps(document))
-    assert read(scratch).measurements[0].info["warmup"] == info["warmup"]
+    assert extra_info.of(read(scratch).measurements[0])["warmup"] == info["warmup"]
 
 
 def test_the_verdicts_and_the_commit_come_back(scratch):
@@ -162,7 +163,7 @@ def test_a_users_own_tests_sit_beside_ours(scratch):
     assert [each.work.case.protocol for each in found.measurements] == ["stepbench"] * 3 + [
         "pytest-benchmark"
     ]
-    assert (found.measurements[3].info["rows"], found.outcomes[3].comparison) == (7, None)
+    assert (extra_info.of(found.measurements[3])["rows"], found.outcomes[3].comparison) == (7, None)
     assert json.loads(scratch.read_text())["benchmarks"][1]["name"] == "test_attention[eval-cpu-fp32]"
 
 
@@ -183,7 +184,7 @@ def test_what_python_writes_and_json_lacks(scratch):
     scratch.write_text(
         json.dumps({"benchmarks": [{"name": "t", "stats": {"median": 1}, "extra_info": info}]})
     )
-    assert read(scratch).measurements[0].info == {
+    assert extra_info.of(read(scratch).measurements[0]) == {
         "loss": None,
         "remark": "NaN, or -Infinity] \ufffd \U0001f600",
     }
@@ -199,25 +200,3 @@ def test_a_large_file_that_is_no_result_is_not_built(scratch, shape):
         assert tracemalloc.get_traced_memory()[1] < 4 * scratch.stat().st_size
     finally:
         tracemalloc.stop()
-
-
-def test_a_history_keeps_one_copy_of_what_repeats_and_still_shows_each_change(tmp_path):
-    counts = {"operators": 2, "by_operator": {"aten::mm 2x3, 3x4": 2}}
-    changes = [
-        {},
-        {"peak_memory_bytes": 5},
-        {"batch_size": 4},
-        {"device_name": "Other"},
-        {"latency": {"p50": 1}},
-    ]
-    for number, info in enumerate(changes):
-        outcome = measured("a", 0.1 + number, counts=counts, comparison=Comparison("same", number), **info)
-        reopened(tmp_path / f"{number}.json", Run([outcome], {"packages": {"torch": "2.9"}}))
-    runs = read_sources([tmp_path]).runs
-    for run in runs:
-        (shared,), (alone,) = run.outcomes, read(run.path).outcomes
-        assert shared.comparison == alone.comparison
-        for part in ("samples", "work", "setup", "metrics"):
-            assert getattr(shared.measurement, part) == getattr(alone.measurement, part)
-    assert len({id(run.machine.packages) for run in runs}) == 1
-    assert len({id(run.measurements[0].metrics.counts.by_operator) for run in runs}) == 1

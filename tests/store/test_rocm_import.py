@@ -2,6 +2,7 @@ import pytest
 
 from report_samples import ROCM_HEADER, write_json
 from stepbench.core.errors import UsageError
+from stepbench.store.format import extra_info
 from stepbench.store.sources import read_sources
 
 START = "OK: finished running benchmark..\n-----SUMMARY-----\nMicrobenchmark for network : toy\n"
@@ -30,8 +31,8 @@ def rank(number):
 def test_rocm_json_gives_no_mode_or_precision(tmp_path):
     entry = dict(zip(ROCM_HEADER.split(","), ["resnet50", 2, 64, 32.0, 512.0, 0.125], strict=True))
     found = measurements(write_json(tmp_path / "out.json", entry))["test_step[resnet50-cuda-bs32-ws2]"]
-    assert (found.info["batch_size"], found.throughput, found.warnings) == (32, 512, [])
-    assert not {"mode", "precision", "device_name"} & found.info.keys()
+    assert (extra_info.of(found)["batch_size"], found.throughput, found.warnings) == (32, 512, [])
+    assert not {"mode", "precision", "device_name"} & extra_info.of(found).keys()
 
 
 @pytest.mark.parametrize("european", [False, True])
@@ -40,7 +41,7 @@ def test_rocm_rows_that_repeat_are_separate_runs(tmp_path, european):
     (tmp_path / "out.csv").write_text(text.upper().translate(str.maketrans(",.", ";,")) if european else text)
     first, second = read_sources([tmp_path]).runs
     assert [[m.throughput for m in run.measurements] for run in (first, second)] == [[512, 16], [256]]
-    assert "does not match its time" in first.measurements[1].warnings[0]
+    assert "does not match its time" in first.measurements[1].warnings[0].text
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def suite_work():
             "parameters": 5,
             "items_per_step": case.batch_size,
         }
-        yield Work.of(case.name, case.work() | prints).for_ranking()
+        yield Work.of(case).for_ranking()
 
 
 def test_a_row_is_the_same_work_as_the_suites_case(tmp_path):

@@ -27,4 +27,4 @@ def measured(model, budget=None, **options):
 
 
 def warned(measurement):
-    return {warning.kind: warning.text for warning in measurement.case_warnings}
+    return {warning.kind: warning.text for warning in measurement.warnings}

@@ -10,6 +10,7 @@ import pytest
 from planted_cases import chosen, warned
 
 from harness import FAKE_GPU, ROOT, environment, needs_fake_gpu
+from stepbench.core import wire
 from stepbench.core.results.measurement import Measurement
 
 pytestmark = needs_fake_gpu
@@ -60,7 +61,7 @@ def replies(script, requests, **variables):
 
 def ours(requests, **variables):
     found = replies(Path(__file__).with_name("on_fake_gpu.py"), requests, **variables)
-    return [[Measurement(**each) for each in results] for results in found]
+    return [[wire.from_json(Measurement, each) for each in results] for results in found]
 
 
 def briefly(options, rounds=5):

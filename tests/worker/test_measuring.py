@@ -127,7 +127,7 @@ def test_in_a_shared_process_the_peak_is_unknown_and_counts_are_equal():
     def in_process():
         session = Session()
         session.prepare(wire.to_json(Job(*chosen("habit_copies"), TEN_SAMPLES)))
-        return session, Measurement(**session.measure()).metrics
+        return session, wire.from_json(Measurement, session.measure()).metrics
 
     (_, first), (_, second) = in_process(), in_process()
     assert first.peak_memory_bytes is second.peak_memory_bytes is None
@@ -177,7 +177,7 @@ def test_latency_is_of_single_steps_and_enough_of_them():
 
 def test_percentiles_pool_the_processes_and_need_enough_steps():
     def part(times):
-        return Measurement("case", times).updated(metrics=Metrics(latency_seconds=times))
+        return Measurement("case", times, metrics=Metrics(latency_seconds=times))
 
     halves = [part(list(range(1, 251))), part(list(range(251, 501)))]
     assert merge(halves).metrics.latency == Latency(250, 450, 495)

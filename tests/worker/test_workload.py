@@ -10,6 +10,7 @@ import stepbench
 from harness import PLANTED, command
 from stepbench.catalog.selection import Selection
 from stepbench.core.cases.budget import Budget
+from stepbench.store.format import extra_info
 from stepbench.worker import tensors
 from stepbench.worker.checks import agreement
 from stepbench.worker.counting import flops
@@ -87,8 +88,8 @@ def test_a_skipped_update_is_counted():
         lambda gradient: gradient * (factors.pop() if factors else 1)
     )
     measurement = prepared.finish(prepared.samples([5]))
-    assert measurement.info["skipped_updates"] == 1
-    assert any(each.startswith("skipped-updates") for each in measurement.warnings)
+    assert extra_info.of(measurement)["skipped_updates"] == 1
+    assert any(each.kind == "skipped-updates" for each in measurement.warnings)
 
 
 def test_fp32_switches_tf32_off():
@@ -159,8 +160,8 @@ def test_a_recompile_among_the_samples_is_a_warning():
     prepared = bench("recompiles", mode="eval", backend="aot_eager")
     prepared.workload.module.mode = "ab"
     measurement = prepared.finish(prepared.samples([1]))
-    assert measurement.info["compile"]["recompiles"] == 1
-    assert any(each.startswith("recompiled") for each in measurement.warnings)
+    assert extra_info.of(measurement)["compile"]["recompiles"] == 1
+    assert any(each.kind == "recompiled" for each in measurement.warnings)
     assert compiler.graphs_and_breaks()[0] >= 2
 
 
@@ -168,5 +169,8 @@ def test_the_library_runs_cases_and_keeps_the_good_ones():
     options = {"mode": "eval", "device": "cpu", "precision": "fp32", "models_dir": PLANTED, "threads": 1}
     with pytest.raises(stepbench.CaseFailed, match="SIGSEGV") as caught:
         stepbench.run(["fault_segfault", "tiny"], batch_size=[1, 4], max_time=0, **options)
-    assert [each.info["batch_size"] for each in caught.value.measurements] == [1, 4]
-    assert all(each.throughput == each.info["batch_size"] / each.median for each in caught.value.measurements)
+    assert [extra_info.of(each)["batch_size"] for each in caught.value.measurements] == [1, 4]
+    assert all(
+        each.throughput == extra_info.of(each)["batch_size"] / each.median
+        for each in caught.value.measurements
+    )

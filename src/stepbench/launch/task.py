@@ -77,11 +77,12 @@ class Task:
         with self.worker() as worker:
             if self.case.has_ranks:
                 timeout = self.launcher.timeout
-                return Measurement(
-                    **worker.call("measure_ranks", job=self.job, timeout=timeout, backend=self.dist_backend)
+                return wire.from_json(
+                    Measurement,
+                    worker.call("measure_ranks", job=self.job, timeout=timeout, backend=self.dist_backend),
                 )
             self.prepare(worker)
-            measurement = Measurement(**worker.call("measure"))
+            measurement = wire.from_json(Measurement, worker.call("measure"))
             if afterwards:
                 afterwards(worker)
             return measurement
@@ -115,9 +116,7 @@ class Task:
     def merged(self, parts: Sequence[Measurement]) -> Measurement:
         """Under the name and device that were asked for, whichever GPU a slot gave."""
         whole = merge(parts)
-        return replace(whole, name=self.case.name).updated(
-            setup=replace(whole.setup, device=self.case.device)
-        )
+        return replace(whole, name=self.case.name, setup=replace(whole.setup, device=self.case.device))
 
     def outcome(self, replicates: int = 1) -> Outcome:
         return attempt(self.case, lambda: self.measure(replicates))

@@ -175,7 +175,7 @@ class Runner:
                 outcome = self.sweep.outcome(name, replace(task, budget=replace(task.budget, **known)))
         if (found := outcome.measurement) and "group" in marked:
             outcome = replace(
-                outcome, measurement=found.updated(setup=replace(found.setup, group=marked["group"]))
+                outcome, measurement=replace(found, setup=replace(found.setup, group=marked["group"]))
             )
         item.stash[OUTCOME] = outcome
         _conclude(outcome)

@@ -15,7 +15,7 @@ from stepbench.core.cases.budget import Budget
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome
 from stepbench.report import table
-from stepbench.store.format import benchmark_objects
+from stepbench.store.format import benchmark_objects, extra_info
 from stepbench.store.keeping.baselines import Baseline
 
 ONLY = pytest.StashKey[bool]()
@@ -66,7 +66,7 @@ def mark_used(fixture: Any) -> None:
 def plain_results(config: pytest.Config) -> list[Measurement]:
     """What pytest-benchmark has measured itself. Call it before `show`."""
     found = [each for each in _session(config).benchmarks if each and not each.has_error]
-    return [Measurement(each.fullname, list(each.stats.data), {}, each.iterations) for each in found]
+    return [extra_info.parse(each.fullname, list(each.stats.data), {}, each.iterations) for each in found]
 
 
 def show(

@@ -38,7 +38,7 @@ class Peaks:
         if not peak or not rate:
             return measurement
         share = rate / peak / measurement.work.case.world_size
-        return measurement.updated(metrics=replace(measurement.metrics, share_of_peak=share))
+        return replace(measurement, metrics=replace(measurement.metrics, share_of_peak=share))
 
     def _peak(self, measurement: Measurement) -> float | None:
         """Cards of one name are told apart by their hardware, where both sides recorded it."""

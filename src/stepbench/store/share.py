@@ -19,13 +19,15 @@ from typing import Any
 
 from stepbench.core.cases.case import Case
 from stepbench.core.results import variables
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
-from stepbench.core.results.measurement import Measurement, Setup
+from stepbench.core.results.measurement import Setup
 from stepbench.core.results.metrics import Metrics
-from stepbench.core.results.run import Comparison, Outcome, Run
+from stepbench.core.results.run import Outcome, Run
 from stepbench.core.results.work import Work
 from stepbench.store import private_text
 from stepbench.store.files import JsonFile
+from stepbench.store.format import extra_info
 from stepbench.store.format.reader import parse_run
 
 VOCABULARY = frozenset(
@@ -100,10 +102,12 @@ class Anonymiser:
         comparison = outcome.comparison and self._comparison(outcome.comparison, names)
         found = outcome.measurement
         if found:
-            changes = self._changes(found.info, names, _FIGURES)
-            if changes or name != found.name or "comparison" in found.info:
-                info = {key: value for key, value in (found.info | changes).items() if key != "comparison"}
-                found = Measurement(name, found.samples, info, found.steps_per_sample, found.stats)
+            info = extra_info.of(found)
+            changes = self._changes(info, names, _FIGURES)
+            if changes or name != found.name or found.comparison:
+                found = extra_info.parse(
+                    name, found.samples, info | changes, found.steps_per_sample, found.stats
+                )
         kept = found is outcome.measurement and comparison is outcome.comparison
         if kept and (name, reason, "") == (outcome.name, outcome.reason, outcome.detail):
             return outcome
@@ -203,7 +207,7 @@ def _run_texts(run: Run) -> Iterator[tuple[str, str]]:
         texts += (
             outcome.name,
             outcome.reason,
-            *(outcome.measurement.warnings if outcome.measurement else ()),
+            *map(str, outcome.measurement.warnings if outcome.measurement else ()),
         )
         if comparison := outcome.comparison:
             texts += (comparison.baseline or "", *comparison.notes, *comparison.failures)

@@ -12,7 +12,6 @@ from stepbench.core.errors import UsageError
 from stepbench.core.results.run import Run
 from stepbench.store.files import MAX_IMPORTED_BYTES, JsonFile, read_text
 from stepbench.store.format.reader import NotARun, parse_run
-from stepbench.store.format.repeats import Repeats
 from stepbench.store.importers import pytest_benchmark, rocm, timm, torchbench
 from stepbench.store.importers.gpu_benchmark import folder as gpu_benchmark
 from stepbench.store.importers.gpu_benchmark import setup
@@ -89,7 +88,6 @@ class _Reader:
     def __init__(self, batch_size: int | None, batch_sizes: Mapping[Path, int]) -> None:
         self.sources = Sources()
         self._named: set[Path] = set()
-        self._repeats = Repeats()
         self._batch_size = batch_size
         self._batch_sizes = {path.resolve(): size for path, size in batch_sizes.items()}
 
@@ -179,7 +177,7 @@ class _Reader:
         if not run.outcomes:
             raise UsageError(f"{path}: holds no result")
         if is_ours:
-            return [self._repeats.shared(run)]
+            return [run]
         return pytest_benchmark.foreign_runs(run, self._stated_batch(path))
 
     def _read_metrics(self, path: Path) -> list[Run]:

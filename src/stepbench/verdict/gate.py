@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from stepbench.core.errors import UsageError
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.run import Comparison, Outcome
+from stepbench.core.results.run import Outcome
 from stepbench.verdict import counts, intervals
 from stepbench.verdict.checks import Check
 from stepbench.verdict.intervals import Interval

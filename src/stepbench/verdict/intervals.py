@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from stepbench.core.results.run import Verdict
+from stepbench.core.results.comparison import Verdict
 
 # The chance of any false alarm in a whole run, shared among its cases.
 ALPHA = 0.05

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from stepbench.core.errors import UsageError
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment, differences
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.run import Comparison, Outcome, Run
+from stepbench.core.results.run import Outcome, Run
 from stepbench.store.keeping.baselines import Baseline, Baselines
 from stepbench.verdict import overall, saved_times
 from stepbench.verdict.gate import Gate
@@ -123,7 +124,7 @@ def compared_any(outcomes: Iterable[Outcome], gated: bool) -> bool:
 
 
 def _why_incomparable(new: Measurement, old: Measurement) -> str | None:
-    if changed := new.work_differences(old):
+    if changed := new.work.differences(old.work):
         return f"the work differs from the baseline's: {', '.join(changed)}"
     for side, one, other in (("this run's", new, old), ("the baseline's", old, new)):
         if "batch size" in one.work.unknowns and other.work.case.batch_size:
@@ -166,7 +167,7 @@ def _times(new: Measurement, baseline: Baseline, gate: Gate) -> Comparison:
 
 def _drift(new: Measurement, baseline: Baseline, gate: Gate) -> list[str]:
     anchor = baseline.anchor()
-    if anchor is None or new.work_differences(anchor.measurement):
+    if anchor is None or new.work.differences(anchor.measurement.work):
         return []
     since = saved_times.of_medians(new, anchor.measurement, gate.cases)
     if min(since.ratio, since.ratio / since.machine) <= 1 + gate.threshold:

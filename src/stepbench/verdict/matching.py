@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stepbench.core.cases.case import Case
 from stepbench.core.results.environment import Environment
@@ -29,7 +29,7 @@ class Wanted:
         threads = case.threads or (machine.threads if case.device_type == "cpu" else None)
         card = next(iter(machine.from_device(case.place)), None)
         setup = Setup(case.device, None, card.name if card else None, card.hardware if card else None)
-        return cls(name, Work.of(name, case.work() | {"threads": threads}), setup)
+        return cls(name, Work.of(replace(case, threads=threads)), setup)
 
     @classmethod
     def of(cls, outcome: Outcome) -> Wanted:

@@ -10,7 +10,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 
-from stepbench.core.results.run import Comparison, Outcome
+from stepbench.core.results.comparison import Comparison
+from stepbench.core.results.run import Outcome
 from stepbench.verdict.gate import Gate, seen
 from stepbench.verdict.intervals import Interval
 

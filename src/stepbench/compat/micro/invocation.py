@@ -97,5 +97,5 @@ def _remark(measurement: Measurement) -> None:
     if metrics.compile and metrics.compile.seconds:
         summary.note("INFO", f"compiling took {metrics.compile.seconds:.1f} s, which is not in the time")
     for warning in measurement.warnings:
-        seen, *advice = warning.split("; ")
+        seen, *advice = str(warning).split("; ")
         summary.note("WARNING", "; ".join([seen, *(each for each in advice if not _OTHER_FLAG.search(each))]))

@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from stepbench.core import wire
 from stepbench.core.cases.device import Device
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.metrics import Metrics
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.core.results.work import Work
-
-if TYPE_CHECKING:
-    from stepbench.core.results.run import Comparison
-
-# Saved as null where they are unknown. Other metrics are then left out.
-ALWAYS_SAVED = ("peak_memory_bytes", "flops_per_step")
 
 
 @dataclass(frozen=True)
@@ -50,64 +43,17 @@ class Measurement:
     """The test's name, such as `test_train[resnet50-cuda-fp16]`."""
     samples: Sequence[float]
     """Seconds per step."""
-    info: dict[str, Any] = field(default_factory=dict)
-    """As saved in `extra_info`; docs/format.md lists the keys. `work`, `setup` and `metrics` are its types."""
     steps_per_sample: int = 1
-    stats: dict[str, float] = field(default_factory=dict)
+    work: Work = field(default_factory=Work)
+    setup: Setup = field(default_factory=Setup)
+    metrics: Metrics = field(default_factory=Metrics)
+    warnings: Sequence[CaseWarning] = ()
+    comparison: Comparison | None = None
+    """With its baseline, in a result that was read from a file or returned by `stepbench.run`."""
+    stats: Mapping[str, float] = field(default_factory=dict)
     """pytest-benchmark's summary, for files that were saved without their samples."""
-
-    @cached_property
-    def work(self) -> Work:
-        return Work.of(self.name, self.info)
-
-    @cached_property
-    def setup(self) -> Setup:
-        return wire.from_json(Setup, self.info)
-
-    @cached_property
-    def metrics(self) -> Metrics:
-        return wire.from_json(Metrics, self.info)
-
-    @property
-    def case_warnings(self) -> list[CaseWarning]:
-        return [CaseWarning.parse(text) for text in self.warnings]
-
-    @property
-    def comparison(self) -> Comparison | None:
-        """With its baseline, if it had one."""
-        from stepbench.core.results.run import Comparison
-
-        found = self.info.get("comparison")
-        return wire.from_json(Comparison, found) if isinstance(found, dict) and "verdict" in found else None
-
-    def compared(self, comparison: Comparison | None) -> Measurement:
-        return (
-            replace(self, info=self.info | {"comparison": wire.to_json(comparison)}) if comparison else self
-        )
-
-    def updated(
-        self,
-        work: Work | None = None,
-        setup: Setup | None = None,
-        metrics: Metrics | None = None,
-        warnings: Sequence[CaseWarning] | None = None,
-    ) -> Measurement:
-        """A copy with these parts in place of its own."""
-        info = dict(self.info)
-        if work:
-            info |= work.to_json()
-        if setup:
-            info |= wire.to_json(setup)
-        if metrics:
-            found = wire.to_json(metrics)
-            info = {
-                k: v
-                for k, v in (info | found).items()
-                if v is not None or k not in found or k in ALWAYS_SAVED
-            }
-        if warnings is not None:
-            info["warnings"] = [str(warning) for warning in warnings]
-        return replace(self, info=info)
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    """The saved keys that have no field here."""
 
     @property
     def median(self) -> float:
@@ -153,10 +99,6 @@ class Measurement:
         return flops / self.step_seconds if flops else None
 
     @property
-    def warnings(self) -> list[str]:
-        return list(self.info.get("warnings") or ())
-
-    @property
     def processes(self) -> list[Sequence[float]]:
         """The samples, split by the process that took them."""
         counts = self.metrics.process_samples
@@ -164,6 +106,3 @@ class Measurement:
             return [self.samples or [self.median]]
         ends = [sum(counts[: index + 1]) for index in range(len(counts))]
         return [self.samples[end - count : end] for end, count in zip(ends, counts, strict=True)]
-
-    def work_differences(self, baseline: Measurement) -> list[str]:
-        return self.work.differences(baseline.work)

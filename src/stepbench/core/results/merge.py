@@ -26,8 +26,8 @@ def merge(parts: Sequence[Measurement]) -> Measurement:
         metrics = replace(
             metrics, generation=_generation(whole, metrics.first_token_seconds, metrics.decode_bytes)
         )
-    last_with = {warning.kind: part for part in parts for warning in part.case_warnings}
-    warnings = [each for kind, part in last_with.items() for each in part.case_warnings if each.kind == kind]
+    last_with = {warning.kind: part for part in parts for warning in part.warnings}
+    warnings = [each for kind, part in last_with.items() for each in part.warnings if each.kind == kind]
     if singles := metrics.latency_seconds:
         tokens = TokenLatency(*_percentiles(metrics.token_seconds)) if metrics.token_seconds else None
         latency = Latency(*_percentiles(singles))
@@ -42,7 +42,7 @@ def merge(parts: Sequence[Measurement]) -> Measurement:
     ratio = statistics.median(part.mean / part.median for part in parts)
     if max(ratio, 1 / ratio) > STALLED_RATIO and not whole.work.case.rules.uses_mean:
         warnings.append(warn.stalls(ratio))
-    return whole.updated(metrics=metrics, warnings=warnings)
+    return replace(whole, metrics=metrics, warnings=warnings)
 
 
 def _percentiles(times: list[float]) -> list[float | None]:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from stepbench.core import wire
 from stepbench.core.cases.axes import AXES
 from stepbench.core.cases.case import Case
-from stepbench.core.cases.protocol import OWN, PLAIN
+from stepbench.core.cases.protocol import PLAIN
 
 UNKNOWN = "unknown"
 # Which device did the work is no part of it.
@@ -36,21 +34,10 @@ class Work:
     """These are unknown, which is not the same as different."""
 
     @classmethod
-    def of(cls, name: str, info: Mapping[str, Any]) -> Work:
-        protocol = info.get("protocol") or (OWN if info.get("model") else PLAIN).name
-        blank = {"model": name, "mode": UNKNOWN, "precision": UNKNOWN, "batch_size": 0}
-        stated = {key: info[key] for key in CASE_FIELDS if info.get(key) is not None}
-        stated["latency"] = bool(info.get("latency"))  # it is saved as its percentiles
-        prints = {key: info.get(key) for key in FINGERPRINTS}
-        prints["test"] = name if protocol == PLAIN.name else None
-        absent = [key for key in WORK_FIELDS if key not in info and not (key in AXES and AXES[key].late)]
-        case = blank | stated | {"device": "", "protocol": protocol}
-        return wire.from_json(cls, prints | {"case": case, "unrecorded": absent})
-
-    def to_json(self) -> wire.Json:
-        axes = {key: value for key, value in self.case.work().items() if key not in ("device", "latency")}
-        found = axes | {key: self.get(key) for key in FINGERPRINTS if key != "test"}
-        return {key: value for key, value in found.items() if key not in self.unrecorded}
+    def of(cls, case: Case, **fingerprints: Any) -> Work:
+        """Axes that do not bear on the case's mode take their defaults."""
+        axes = {key: value for key, value in case.work().items() if value is not None}
+        return cls(replace(Case(**axes), device=""), **fingerprints)
 
     def get(self, key: str) -> Any:
         return getattr(self if key in FINGERPRINTS else self.case, key)

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 from stepbench.core.cases.budget import DEFAULT_AGAINST_TIME
 from stepbench.core.errors import CaseFailed, UsageError
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import differences
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.run import Comparison, Outcome
+from stepbench.core.results.run import Outcome
 from stepbench.launch.ab import evidence
 from stepbench.launch.ab.evidence import WrongAnswer
 from stepbench.launch.ab.paired import LONG_STEPS, OURS, THEIRS, BaselineFailed, Pairs, Tally, blame, items
@@ -112,7 +113,7 @@ class Against:
             operators=rows,
             environment=[
                 *differences(machines[THEIRS], machines[OURS], theirs, ours),
-                *ours.work_differences(theirs),
+                *ours.work.differences(theirs.work),
             ],
         )
         comparison = comparison if self.time_only else gate.inspect(comparison, ours, theirs)
@@ -154,11 +155,12 @@ def _as_means(whole: Measurement, tallies: Sequence[Tally]) -> Measurement:
         samples=[tally.mean for tally in tallies],
         steps_per_sample=statistics.median_low(tally.steps for tally in tallies),
     )
-    return whole.updated(
+    return replace(
+        whole,
         metrics=replace(
             whole.metrics,
             throughput=whole.throughput,
             process_samples=[1] * len(tallies),
             first_token_seconds=[statistics.fmean(each) for each in firsts if each] or None,
-        )
+        ),
     )

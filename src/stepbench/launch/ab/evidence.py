@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from stepbench.core.errors import CaseFailed, UsageError
-from stepbench.core.results.run import OperatorChange
+from stepbench.core.results.comparison import OperatorChange
 from stepbench.launch.ab.paired import LONG_STEPS, OURS, SIDES, THEIRS, Pairs, alone, briefly
 from stepbench.launch.workers.process import Worker
 from stepbench.verdict import operators

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from stepbench.core import wire
 from stepbench.core.cases.budget import DEFAULT_ROUNDS
 from stepbench.core.errors import CaseFailed
 from stepbench.core.results.measurement import Measurement
@@ -161,7 +162,7 @@ class Pairs:
                 self._turn(side, tallies[side], sizes[side], count)
         for side, tally in enumerate(tallies):
             with blame(side), self.running(side) as worker:
-                tally.measurement = Measurement(**worker.call("finish", samples=tally.samples))
+                tally.measurement = wire.from_json(Measurement, worker.call("finish", samples=tally.samples))
                 self.tasks[side].imported.update(worker.call("imports"))
         return tallies
 

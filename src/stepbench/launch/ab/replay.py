@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from stepbench.core.errors import UsageError
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.run import Comparison, Outcome, Run
+from stepbench.core.results.run import Outcome, Run
 from stepbench.launch.ab.against import BY_TOTALS, Against
 from stepbench.launch.ab.options import seconds_of
 from stepbench.launch.ab.side import Side

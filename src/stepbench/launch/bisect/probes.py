@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from stepbench.core.errors import CaseFailed, UsageError
+from stepbench.core.results.comparison import OperatorChange
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import Figure
-from stepbench.core.results.run import OperatorChange
 from stepbench.launch.ab import evidence
 from stepbench.launch.ab.paired import OURS, THEIRS, BaselineFailed, Pairs
 from stepbench.launch.ab.side import Side

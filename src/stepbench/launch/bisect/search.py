@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stepbench.core.errors import UsageError
-from stepbench.core.results.run import Comparison, Outcome
+from stepbench.core.results.comparison import Comparison
+from stepbench.core.results.run import Outcome
 from stepbench.launch.bisect.probes import Probes, Record
 from stepbench.launch.builds import cache
 from stepbench.launch.builds.build import Build
@@ -124,7 +125,7 @@ class Bisection:
             method="interleaved",
             notes=notes,
             operators=operators,
-            environment=new.work_differences(old),
+            environment=new.work.differences(old.work),
         )
         return Outcome(new.name, "measured", measurement=new, comparison=Gate().inspect(comparison, new, old))
 

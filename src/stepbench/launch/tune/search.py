@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from stepbench.core.results.run import Comparison
+from stepbench.core.results.comparison import Comparison
 from stepbench.launch.tune.batches import best_batches
 from stepbench.launch.tune.space import Move, Setting
 from stepbench.launch.tune.trials import LEAST_GAIN, Trial, Trials

@@ -11,9 +11,10 @@ from typing import Protocol
 
 from stepbench.core.cases.budget import Budget
 from stepbench.core.errors import CaseFailed, UsageError
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE
-from stepbench.core.results.run import Comparison, Outcome
+from stepbench.core.results.run import Outcome
 from stepbench.launch.ab.against import Against
 from stepbench.launch.ab.paired import BaselineFailed, Pairs
 from stepbench.launch.sweep import Sweep
@@ -150,9 +151,7 @@ class Trials:
     def _vetted(self, setting: Setting, outcome: Outcome) -> Outcome:
         """Some warnings mean that a throughput must not be ranked."""
         warnings = (
-            {each.kind: each.text for each in outcome.measurement.case_warnings}
-            if outcome.measurement
-            else {}
+            {each.kind: each.text for each in outcome.measurement.warnings} if outcome.measurement else {}
         )
         if "spilled" in warnings:
             return Outcome(outcome.name, "oom", warnings["spilled"])

@@ -6,8 +6,8 @@ import itertools
 from dataclasses import dataclass, field, replace
 
 from stepbench.core.cases.budget import Budget
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE
-from stepbench.core.results.run import Comparison
 from stepbench.launch import signals
 from stepbench.launch.ab import evidence
 from stepbench.launch.ab.paired import Pairs

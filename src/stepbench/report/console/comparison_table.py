@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from stepbench.core.results.run import VERDICTS, Comparison, Outcome
+from stepbench.core.results.comparison import VERDICTS, Comparison
+from stepbench.core.results.run import Outcome
 from stepbench.report import blocks
 from stepbench.report.grouping import grouped
 from stepbench.report.numbers import UNKNOWN, change, counted, duration

@@ -75,7 +75,7 @@ def _main(measured: list[Measurement]) -> Table:
     }
     others: Columns = {
         ">TFLOP/s": lambda each: figure(each.flops_per_second and each.flops_per_second / 1e12),
-        "warnings": lambda each: ", ".join(warning.kind for warning in each.case_warnings),
+        "warnings": lambda each: ", ".join(warning.kind for warning in each.warnings),
     }
     doubtful = any(each.metrics.peak_memory_bytes != each.metrics.trusted_peak for each in measured)
     table = _table("case", essential | _figure_columns(None) | others, measured)
@@ -139,7 +139,7 @@ def _built(measured: list[Measurement]) -> list[str]:
 
 def _warnings(measured: list[Measurement]) -> list[str]:
     """One line for each kind: the table says which cases have it, and the saved file has each one's figures."""
-    found = [(each.name, warning) for each in measured for warning in each.case_warnings]
+    found = [(each.name, warning) for each in measured for warning in each.warnings]
     kinds = grouped(found, lambda pair: pair[1].kind or pair[1].text).values()
     return [f"warning: {own[0][1]} ({first_and_more([name for name, _ in own])})" for own in kinds]
 

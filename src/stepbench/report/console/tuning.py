@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from stepbench.core.results.run import Comparison, Outcome
+from stepbench.core.results.comparison import Comparison
+from stepbench.core.results.run import Outcome
 from stepbench.report.blocks import Block
 from stepbench.report.numbers import BY_UNIT, counted, figure
 from stepbench.report.table import Table
@@ -110,7 +111,7 @@ def _winner(result: Result, best: Trial, trials: Trials) -> list[str]:
         lines.append(f"  against the default ({phrase(default.setting)}): {gain(result.against_default)}")
     if default.load > 1:
         lines.append(f"  the default is ruled out: {trial_line(default, trials.bounds)}")
-    lines += [f"  warning: {warning}" for warning in found.case_warnings if result.confirmed]
+    lines += [f"  warning: {warning}" for warning in found.warnings if result.confirmed]
     return lines
 
 

@@ -9,8 +9,8 @@ import json
 from typing import Any
 
 from stepbench.core.cases.axes import AXES
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.metrics import FIGURES
-from stepbench.core.results.run import Comparison
 from stepbench.core.results.work import UNKNOWN
 from stepbench.report import figures
 from stepbench.report.escape import csv_cell
@@ -18,6 +18,7 @@ from stepbench.report.page.content import Report
 from stepbench.report.page.results import phrases
 from stepbench.report.page.results.rows import Row
 from stepbench.report.page.results.sources import Source
+from stepbench.store.format import extra_info
 
 # These keep their places, since a spreadsheet's formulas may count on them.
 FIRST_COLUMNS = (
@@ -71,7 +72,7 @@ def _measured(row: Row) -> dict[str, Any]:
         **_outcome(row.source, row.name, row.comparison),
         **{
             key: value
-            for key, value in row.example.work.to_json().items()
+            for key, value in extra_info.of_work(row.example.work).items()
             if key in AXES and value != UNKNOWN
         },
         **{f"{name}_ms": seconds and seconds * 1e3 for name, seconds in times.items()},

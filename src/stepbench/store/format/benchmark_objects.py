@@ -12,6 +12,7 @@ from typing import Any
 from stepbench.core.cases.budget import DEFAULT_ROUNDS, Budget
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome
+from stepbench.store.format import extra_info
 
 PARAMS = (
     "model",
@@ -41,7 +42,7 @@ def summary(measurement: Measurement) -> dict[str, Any]:
     from pytest_benchmark.stats import Stats
 
     if not measurement.samples:
-        return measurement.stats
+        return dict(measurement.stats)
     stats = Stats()
     stats.data = list(measurement.samples)
     return dict(stats.as_dict())
@@ -53,14 +54,15 @@ def metadata(outcome: Outcome, budget: Budget) -> Any:
 
     measurement = outcome.measurement
     assert measurement is not None
+    info = extra_info.of(measurement)
     comparison = {"comparison": asdict(outcome.comparison)} if outcome.comparison else {}
     fixture = SimpleNamespace(
         name=short_name(outcome.name),
         fullname=full_name(outcome.name),
         group=measurement.setup.group,
         param=outcome.name.partition("[")[2].removesuffix("]"),
-        params={key: measurement.info.get(key) for key in PARAMS},
-        extra_info=measurement.info | comparison,
+        params={key: info.get(key) for key in PARAMS},
+        extra_info=info | comparison,
         cprofile_stats=None,
         has_error=False,
     )

@@ -17,10 +17,11 @@ from stepbench.core import wire
 from stepbench.core.cases.protocol import PLAIN
 from stepbench.core.errors import UsageError
 from stepbench.core.results import variables
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.run import FORMAT, Commit, Comparison, Outcome, Run
+from stepbench.core.results.run import FORMAT, Commit, Outcome, Run
 from stepbench.store.files import JsonFile
-from stepbench.store.format import schema
+from stepbench.store.format import extra_info, schema
 from stepbench.store.format.benchmark_objects import full_name
 
 SUMMARY_FIELDS = ("min", "max", "mean", "stddev", "median", "iqr", "q1", "q3", "rounds")
@@ -136,7 +137,7 @@ def _measurement(name: str, stats: schema.Stats, info: dict[str, Any]) -> Measur
     summary = {key: value for key in SUMMARY_FIELDS if (value := getattr(stats, key)) is not None}
     if "rounds" in summary:
         summary["rounds"] = int(summary["rounds"])
-    return Measurement(name, stats.data or [], info, stats.iterations or 1, summary)
+    return extra_info.parse(name, stats.data or [], info, stats.iterations or 1, summary)
 
 
 def _comparison(data: dict[str, Any] | None, place: str | None = None) -> Comparison | None:

@@ -19,10 +19,10 @@ from msgspec import Meta, Struct
 
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import Status
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Setup
 from stepbench.core.results.metrics import Metrics
-from stepbench.core.results.run import Comparison
 from stepbench.core.results.work import FINGERPRINTS, Work
 from stepbench.store.files import placed
 

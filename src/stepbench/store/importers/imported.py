@@ -17,6 +17,7 @@ from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement, Setup
 from stepbench.core.results.run import Outcome, Run
 from stepbench.core.results.work import UNKNOWN
+from stepbench.store.format import extra_info
 
 STATED_BATCH = "the batch size was stated with --batch-size; the files do not record it"
 
@@ -66,7 +67,7 @@ class Imported:
             info[key] = getattr(case, key) if applies else None
         if case.batch_size:
             info["items_per_step"] = case.batch_size * case.world_size
-        return Measurement(self.name, samples, info | {"warnings": list(self.remarks)})
+        return extra_info.parse(self.name, samples, info | {"warnings": list(self.remarks)})
 
 
 def runs(

@@ -20,4 +20,6 @@ def foreign_runs(run: Run, stated_batch: int | None) -> list[Run]:
 def _converted(measurement: Measurement, stated_batch: int | None) -> Measurement:
     if torchbench.is_test(measurement.name):
         return torchbench.converted(measurement, stated_batch)
-    return replace(measurement, info=measurement.info | {"protocol": PLAIN.name})
+    return replace(
+        measurement, work=replace(measurement.work.changed(protocol=PLAIN.name), test=measurement.name)
+    )

@@ -17,7 +17,7 @@ from stepbench.core.results.measurement import Measurement, Setup
 from stepbench.core.results.run import Outcome, Run
 from stepbench.core.results.work import UNKNOWN
 from stepbench.store.files import JsonFile
-from stepbench.store.format import schema
+from stepbench.store.format import extra_info, schema
 from stepbench.store.format.reader import safe_environment
 from stepbench.store.importers import imported
 from stepbench.store.importers.imported import Imported
@@ -55,9 +55,11 @@ def converted(test: Measurement, stated_batch: int | None) -> Measurement:
     assert found is not None
     found = replace(found, case=replace(found.case, batch_size=saved.batch_size, precision=saved.precision))
     made = (
-        replace(found, remarks=tuple(test.warnings)).with_stated_batch(stated_batch).measurement(test.samples)
+        replace(found, remarks=tuple(map(str, test.warnings)))
+        .with_stated_batch(stated_batch)
+        .measurement(test.samples)
     )
-    return replace(test, name=made.name, info=test.info | made.info)
+    return replace(test, name=made.name, work=made.work, setup=made.setup, warnings=made.warnings)
 
 
 def metrics_runs(file: JsonFile, stated_batch: int | None) -> tuple[list[Run], list[str]]:
@@ -140,7 +142,7 @@ def _nameless(name: str, milliseconds: Any) -> Outcome:
     if failure := _failure(milliseconds):
         return Outcome(name, *failure)
     return Outcome(
-        name, "measured", "", Measurement(name, [milliseconds / 1e3], {"protocol": TORCHBENCH.name})
+        name, "measured", "", extra_info.parse(name, [milliseconds / 1e3], {"protocol": TORCHBENCH.name})
     )
 
 

@@ -86,7 +86,7 @@ def run_rank(
     finally:
         watchdog.stop()
     dist.destroy_process_group()
-    as_asked = measurement.updated(setup=replace(measurement.setup, device=case.device))
+    as_asked = replace(measurement, setup=replace(measurement.setup, device=case.device))
     return replace(as_asked, name=case.name), lines
 
 

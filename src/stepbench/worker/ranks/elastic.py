@@ -69,7 +69,7 @@ def run_ranks(
         except SignalException:
             raise KeyboardInterrupt from None
         measurement, lines = json.loads((folder / "result").read_text())
-        return Measurement(**measurement), lines
+        return wire.from_json(Measurement, measurement), lines
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,10 @@ class Bench:
             self._warnings.append(warn.unsettled())
         if self._sampler.unreadable:
             self._warnings.append(warn.unreadable(sorted(self._sampler.unreadable)))
-        return Measurement(case.name, samples, steps_per_sample=self.size).updated(
+        return Measurement(
+            case.name,
+            samples,
+            self.size,
             description.work_of(workload, self.ranks.size),
             description.setup_of(workload),
             replace(workload.metrics, **self._figures, warmup=[self.warmup], process_samples=[len(samples)]),

@@ -52,7 +52,7 @@ def _batch_axes(tensor: torch.Tensor) -> tuple[int, ...]:
 
 def work_of(workload: Workload, ranks: int) -> Work:
     on_cpu = workload.device.type == "cpu"
-    return Work(
+    return Work.of(
         replace(workload.case, threads=torch.get_num_threads()) if on_cpu else workload.case,
         revision=workload.spec.revision,
         inputs=workload.signature,

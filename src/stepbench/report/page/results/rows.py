@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from stepbench.core.cases.device import Device
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
-from stepbench.core.results.measurement import Measurement, Setup
+from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import FIGURES, Figure
-from stepbench.core.results.run import Comparison, Outcome, Run
-from stepbench.core.results.work import WORK_FIELDS, Work
+from stepbench.core.results.run import Outcome, Run
+from stepbench.core.results.work import Work
 from stepbench.report.figures import PEAK
 from stepbench.report.numbers import counted
 from stepbench.report.page.results import phrases
 from stepbench.report.page.results.sources import Source
 
-_REPEATED_KEYS = (*WORK_FIELDS, *(each.name for each in fields(Setup)))
 _FIGURE_INDEX = {(figure.group, figure.name): index for index, figure in enumerate(FIGURES)}
 
 
@@ -109,15 +109,12 @@ class RowMaker:
         return self._shared.setdefault(value, value)
 
     def _row(self, source: Source, outcome: Outcome, found: Measurement) -> Row:
-        repeated = {key: found.info[key] for key in _REPEATED_KEYS if key in found.info}
-        key = (found.name, repr(repeated))
+        key = (found.name, repr((found.work, found.setup)))
         if key not in self._seen:
-            example = Measurement(found.name, (), repeated)
+            example = Measurement(found.name, (), work=found.work, setup=found.setup)
             self._seen[key] = example, self._once(example.work.for_ranking())
         example, work = self._seen[key]
-        own = replace(found)  # what it caches is then let go with it
-        vars(own).update(work=example.work, setup=example.setup)
-        metrics, quartiles, seconds = own.metrics, own.quartiles, own.step_seconds
+        metrics, quartiles, seconds = found.metrics, found.quartiles, found.step_seconds
         return Row(
             source=source,
             hardware=self._once(_hardware(example, source)),
@@ -125,13 +122,13 @@ class RowMaker:
             work=work,
             example=example,
             seconds=seconds,
-            median=own.median if work.case.rules.uses_mean else seconds,
+            median=found.median if work.case.rules.uses_mean else seconds,
             quartiles=quartiles if quartiles and min(quartiles) > 0 else None,
-            samples=len(own.samples) or own.stats.get("rounds"),
-            throughput=own.throughput or (metrics.throughput if own.unit else None) or None,
+            samples=len(found.samples) or found.stats.get("rounds"),
+            throughput=found.throughput or (metrics.throughput if found.unit else None) or None,
             figures=tuple([figure.of(metrics) for figure in FIGURES]),
             trusted_peak=metrics.trusted_peak,
-            warnings=own.warnings or (),
+            warnings=tuple(map(str, found.warnings)),
             comparison=outcome.comparison,
         )
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
-from stepbench.core.results.run import Commit, Comparison, Outcome, Run
+from stepbench.core.results.run import Commit, Outcome, Run
 from stepbench.report.grouping import grouped
 
 SHORT_COMMIT = 7

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from stepbench.core.results.run import VERDICTS, Comparison
+from stepbench.core.results.comparison import VERDICTS, Comparison
 from stepbench.report import numbers
 from stepbench.report.console.comparison_table import interval
 from stepbench.report.page.cards import BLUE, GREY, ORANGE, VERMILION, Bar, Bars, Card, Part
