@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 
 from stepbench import Case
-from stepbench.plugin import takeover
+from stepbench.plugin import benchmark_adapter
 from stepbench.plugin.activation import activate_suite, add_suite_options
 from stepbench.plugin.entry import RUNNER
 from stepbench.plugin.runner import Runner
@@ -43,7 +43,7 @@ def case(request: pytest.FixtureRequest) -> Case:
 @pytest.fixture
 def measure(request: pytest.FixtureRequest, suite: Runner, benchmark: Any) -> Callable[[Case], None]:
     """Times a case in a fresh process. The test then fails or is skipped, unless it has a measurement."""
-    takeover.mark_used(benchmark)
+    benchmark_adapter.mark_used(benchmark)
     return lambda case: suite.measure(request.node, case)
 
 

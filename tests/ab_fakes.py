@@ -73,6 +73,6 @@ def scripted(tree, **answers):
 
 
 def script_checkouts(monkeypatch):
-    monkeypatch.setattr(Checkout, "launcher", lambda self, *_: scripted(self.mirror.checkout))
+    monkeypatch.setattr(Checkout, "launcher", lambda self, *_: scripted(self.paths.checkout))
     monkeypatch.setattr(import_roots, "_workers_path", list)
-    monkeypatch.setattr(import_roots.Mirror, "installed", lambda self: ())
+    monkeypatch.setattr(import_roots.PathMap, "installed", lambda self: ())

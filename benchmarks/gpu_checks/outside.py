@@ -102,10 +102,10 @@ def usable_cards() -> int:
 
 def timer_and_events(job: wire.Json, turns: int) -> list[float]:
     """A step's seconds by stepbench's timer, and by the card's own events."""
-    from stepbench.worker.timing.bench import Bench
+    from stepbench.worker.timing.runner import BenchmarkRunner
 
     asked = wire.from_json(Job, job)
-    bench = Bench(asked.spec, asked.case, asked.budget)
+    bench = BenchmarkRunner(asked.spec, asked.case, asked.budget)
     ours, theirs = [], []
     for _ in range(turns):
         ours.append(bench.samples([bench.size])[0])

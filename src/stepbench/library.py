@@ -54,7 +54,7 @@ def run(
     from stepbench.launch.ab.options import OPTIONS
     from stepbench.launch.plan import Plan
     from stepbench.launch.sweep import Sweep
-    from stepbench.store.keeping.saver import Outputs, scratch_storage
+    from stepbench.store.runs.saver import Outputs, scratch_storage
     from stepbench.verdict.gate import Gate
 
     keys = [flag.removeprefix("--").replace("-", "_") for flag in OPTIONS]
@@ -98,7 +98,7 @@ def compare(
 
     If the run as a whole is slower than its gate, every case that is part of that verdict fails.
     """
-    from stepbench.store.keeping.named import one_run
+    from stepbench.store.runs.named import one_run
     from stepbench.verdict.gate import Gate
     from stepbench.verdict.judge import compare_runs
 

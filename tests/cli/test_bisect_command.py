@@ -9,9 +9,9 @@ import pytest
 from ab_fakes import commit, git, project, script_checkouts, scripted
 from harness import command
 from stepbench.cli.main import main
-from stepbench.launch.ab.paired import Pairs
+from stepbench.launch.ab.pairs import Pairs
 from stepbench.launch.builds import cache
-from stepbench.launch.builds.build import Built
+from stepbench.launch.builds.build import BuildEnvironment
 
 # Milliseconds, then operators.
 HISTORY = ["100 5", "100 5", "100 6", "broken", "100 6", "100 6", "110 6", "110 6", "broken", "110 9"]
@@ -77,7 +77,7 @@ def test_a_list_of_builds_is_searched_in_its_order(commits, monkeypatch, tmp_pat
         (python / "bin/python").symlink_to(sys.executable)
         (python / "net.py").write_text(text)
     homes = {str(python / "bin/python"): python for python in pythons}
-    monkeypatch.setattr(Built, "launcher", lambda self, *_: scripted(homes[self.python]))
+    monkeypatch.setattr(BuildEnvironment, "launcher", lambda self, *_: scripted(homes[self.python]))
     code, found = bisect(commits[0], *map(str, pythons))
     assert (code, found["culprit"]) == (0, str(pythons[1] / "bin/python"))
 

@@ -19,7 +19,7 @@ from stepbench.cli import main as cli
 from stepbench.cli import tune as front
 from stepbench.core.results.comparison import Comparison
 from stepbench.launch import sweep
-from stepbench.launch.ab import paired
+from stepbench.launch.ab import pairs
 from stepbench.launch.tune import quantities
 from stepbench.launch.tune.trials import Clock
 from stepbench.report.console.tuning import gain
@@ -70,7 +70,7 @@ class Scripted(FakeLauncher):
 def tune(monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "1000")
-    monkeypatch.setattr(paired, "CHANCE", random.Random(0))
+    monkeypatch.setattr(pairs, "CHANCE", random.Random(0))
 
     def run(launcher, *arguments, model="resnet18"):
         Path("best.toml").unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from stepbench.compat.micro.files import COLUMNS, Files
 from stepbench.core.cases.budget import Budget
 from stepbench.store.format import extra_info
 from stepbench.store.importers import rocm
-from stepbench.worker.timing.bench import Bench
+from stepbench.worker.timing.runner import BenchmarkRunner
 
 SCRIPT = ROOT / "micro_benchmarking_pytorch.py"
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
@@ -127,7 +127,7 @@ def test_where_the_trace_goes(flags, traces):
 
 
 def test_it_warns_as_a_sweep_does_and_advises_only_its_own_flags(micro_here, monkeypatch):
-    monkeypatch.setattr(Bench, "measure", lambda bench: bench.finish([0.1, 0.1, 0.2, 0.9]))
+    monkeypatch.setattr(BenchmarkRunner, "measure", lambda bench: bench.finish([0.1, 0.1, 0.2, 0.9]))
     _, err = micro_here("")
     assert "WARNING: noisy" in err and "WARNING: stalls" in err and "WARNING: unsettled" in err
     assert "--benchmark" not in err

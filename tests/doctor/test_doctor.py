@@ -11,7 +11,7 @@ from stepbench.cli.main import main
 from stepbench.core.messages import failures
 from stepbench.core.results.environment import Environment, SeenDevice
 from stepbench.doctor import gpus, host
-from stepbench.doctor.devices import Examined
+from stepbench.doctor.devices import DeviceReport
 from stepbench.launch import preflight
 from stepbench.launch.workers.launcher import Launcher
 from stepbench.store.format import extra_info
@@ -123,7 +123,7 @@ def test_what_cannot_be_read_is_unknown(tmp_path):
         host.smt(tmp_path),
         host.cpu_limit(tmp_path, 4),
     ]
-    findings += gpus.noise(Examined("cuda:0"), rocm=True)
+    findings += gpus.noise(DeviceReport("cuda:0"), rocm=True)
     assert {(finding.status, finding.fix) for finding in findings} == {("unknown", ())}
 
 

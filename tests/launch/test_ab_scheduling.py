@@ -10,17 +10,17 @@ from ab_fakes import GATE, SPEC, steady, task
 from fake_worker import FakeLauncher, FakeWorker
 from stepbench.catalog.selection import Selection
 from stepbench.core.errors import CaseFailed, UsageError
-from stepbench.launch.ab import paired
+from stepbench.launch.ab import pairs
 from stepbench.launch.ab.against import Against
 from stepbench.launch.ab.other_side import OtherSide
-from stepbench.launch.builds.build import Built
+from stepbench.launch.builds.build import BuildEnvironment
 
 CPU = {"device": "cpu", "precision": "fp32", "mode": "eval"}
 
 
 @pytest.fixture(autouse=True)
 def seeded(monkeypatch):
-    monkeypatch.setattr(paired, "CHANCE", random.Random(0))
+    monkeypatch.setattr(pairs, "CHANCE", random.Random(0))
 
 
 def compare(ours, theirs, **settings):
@@ -203,7 +203,7 @@ def test_a_models_dir_that_lacks_the_model_is_new(tmp_path):
 def test_it_says_whose_files_ran_and_which_variables_did_nothing(monkeypatch, theirs, note):
     other = FakeLauncher(imports=[SPEC.path, theirs])
     other.answers["environment"]["variables"] = {"OMP_NUM_THREADS": "77"}
-    monkeypatch.setattr(Built, "launcher", lambda *_: other)
+    monkeypatch.setattr(BuildEnvironment, "launcher", lambda *_: other)
     monkeypatch.setenv("EQUAL", "hunter2")
     variables = ["PYTHONPATH=/hunter2", "OMP_NUM_THREADS=77", "EQUAL=hunter2", "MIOPEN_FIND_MODE=1", "MINE=1"]
     ours = task(FakeLauncher(imports=[SPEC.path, "/new/net.py"]), threads=1)

@@ -17,7 +17,7 @@ from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.launch.ab.other_side import OtherSide
 from stepbench.launch.builds import cache, names
 from stepbench.launch.builds.commit import Checkout
-from stepbench.launch.builds.overlay import Overlay
+from stepbench.launch.builds.layered_venv import LayeredVenv
 from stepbench.launch.builds.packages import Packages
 
 BUILD = "def build(case): ...\n"
@@ -94,7 +94,7 @@ def test_the_other_side_imports_its_own_package(tree, tmp_path, install):
     commit(tree, {("" if install == "moved to src" else "src/") + "net/__init__.py": "SIDE = 'theirs'"})
     git(tree, "checkout", "-qb", "work")
     commit(tree, {"src/net/__init__.py": "SIDE = 'ours'"})
-    ours = Overlay(tmp_path / "env")
+    ours = LayeredVenv(tmp_path / "env")
     ours.create()
     path = str(ROOT / "src") + (f"{os.pathsep}src" if install in ("PYTHONPATH", "moved to src") else "")
     if install == "pth":
@@ -187,7 +187,7 @@ def test_pip_replaces_a_package_and_those_that_pin_it_and_leaves_ours(tree, tmp_
     for version in "12":
         wheel(tree, "sbengine", version)
         wheel(tree, "sbvision", version, f"sbengine=={version}")
-    ours = Overlay(tmp_path / "env")
+    ours = LayeredVenv(tmp_path / "env")
     ours.create()
     for path in tree.glob("*-2-*.whl"):
         zipfile.ZipFile(path).extractall(ours.packages)

@@ -16,8 +16,8 @@ from stepbench.catalog.selection import Selection
 from stepbench.core.cases.budget import Budget
 from stepbench.launch.plan import Plan
 from stepbench.launch.sweep import Sweep
-from stepbench.store.keeping.saver import Outputs
-from stepbench.store.keeping.storage import Storage
+from stepbench.store.runs.saver import Outputs
+from stepbench.store.runs.storage import Storage
 from stepbench.verdict.gate import Gate
 
 MODELS = ("tiny", "tiny_b", "tiny_c")

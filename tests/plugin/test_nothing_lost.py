@@ -22,8 +22,8 @@ from harness import (
 from stepbench import read
 from stepbench.core.results.run import Outcome
 from stepbench.store.format import extra_info
-from stepbench.store.keeping.journal import Header, Journal
-from stepbench.store.keeping.storage import Storage
+from stepbench.store.runs.journal import Header, Journal
+from stepbench.store.runs.storage import Storage
 
 FAULTS = {
     "fault_raise": ("error", "ValueError: planted failure"),

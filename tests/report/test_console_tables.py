@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from stepbench.cli.main import main
 from stepbench.core.cases.case import Case
 from stepbench.core.results.comparison import Comparison
-from stepbench.core.results.metrics import FIGURES
+from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.run import Outcome
 from stepbench.report import blocks, escape, numbers
 from stepbench.report.console.comparison_table import comparison
@@ -57,7 +57,7 @@ def test_any_table_fits_and_keeps_every_word(rows):
 @at_each_width
 def test_a_run_with_every_figure_fits(columns):
     info = {"built": "LlamaForCausalLM", "inputs": "32x512", "warnings": ["noisy: " + "far too noisy " * 12]}
-    for figure in FIGURES:
+    for figure in METRICS:
         (info.setdefault(figure.group, {}) if figure.group else info)[figure.name] = 3
     info["generation"]["decode_bytes_per_second"] = 812e9
     info["ranks"] = {
@@ -68,7 +68,7 @@ def test_a_run_with_every_figure_fits(columns):
     lines = results([outcome(LONG, info=info, world_size=2, backend="inductor"), outcome(info=info)])
     text = " ".join(words_of(lines))
     assert max(map(len, lines)) <= columns
-    assert {word for figure in FIGURES for word in figure.label.split()} <= set(words_of(lines))
+    assert {word for figure in METRICS for word in figure.label.split()} <= set(words_of(lines))
     assert f"test_train[{LONG}-cuda-fp32-inductor-ws2]" in words_of(lines)
     for expected in (
         "812 GB/s",

@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 
 from report_samples import card_folder, result, run_command, saved_run
 from stepbench.core.errors import UsageError
-from stepbench.core.results.metrics import FIGURES
+from stepbench.core.results.metrics import METRICS
 from stepbench.report import escape
 from stepbench.report.figures import export_name
 from stepbench.store.sources import read_sources
@@ -112,17 +112,17 @@ def test_torchbench_metrics_can_be_read_back(tmp_path, run):
 
 def test_every_figure_reaches_each_listing_and_export(tmp_path):
     info = {"memory_method": 2}
-    for number, figure in enumerate(FIGURES, 1):
+    for number, figure in enumerate(METRICS, 1):
         (info.setdefault(figure.group, {}) if figure.group else info)[figure.name] = number
     path = saved_run(tmp_path / "run.json", [result(info=info)])
     run_command(path, "-o", tmp_path / "out.csv", "-o", tmp_path / "out.html", "-o", tmp_path / "out.md")
     (line,) = csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text()))
-    for number, figure in enumerate(FIGURES, 1):
+    for number, figure in enumerate(METRICS, 1):
         assert float(line[export_name(figure)]) == number * (1000 if figure.unit == "seconds" else 1)
-    assert len(set(map(export_name, FIGURES))) == len(FIGURES)
+    assert len(set(map(export_name, METRICS))) == len(METRICS)
     for name in ("out.html", "out.md"):
         text = (tmp_path / name).read_text().lower()
-        assert [figure.label for figure in FIGURES if figure.label.lower() not in text] == []
+        assert [figure.label for figure in METRICS if figure.label.lower() not in text] == []
 
 
 def test_the_csv_keeps_its_released_columns_in_their_places(tmp_path, run):

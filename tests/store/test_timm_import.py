@@ -26,13 +26,7 @@ def suite_work():
     params = {name: value for name, (value,) in suite["params"].items()}
     for model in suite["model"]:
         case = Case(model, **axes, params=params, autotune=True)
-        prints = {
-            "revision": 1,
-            "inputs": "1024x3x224x224",
-            "parameters": 5,
-            "items_per_step": case.batch_size,
-        }
-        yield Work.of(case).for_ranking()
+        yield Work.of(case, items_per_step=case.batch_size).for_ranking()
 
 
 def test_a_row_is_the_same_work_as_the_suites_case(tmp_path):

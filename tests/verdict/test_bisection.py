@@ -6,7 +6,7 @@ import random
 import pytest
 
 from stepbench.verdict import bisection
-from stepbench.verdict.turns import Timing
+from stepbench.verdict.paired import PairResult
 
 
 def search(rng, levels, noise=0.02, wild=0.0, broken=(), threshold=0.05):
@@ -19,7 +19,7 @@ def search(rng, levels, noise=0.02, wild=0.0, broken=(), threshold=0.05):
         taken.append(probe)
         error = rng.gauss(0, noise * (5 if rng.random() < wild else 1))
         value = math.log(levels[probe] / levels[base]) + error
-        return Timing(value, value + rng.gauss(0, noise / 2), long, seconds=3)
+        return PairResult(value, value + rng.gauss(0, noise / 2), long, seconds=3)
 
     return bisection.Search(take, threshold, 120).run(len(levels))[1], len(taken)
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from stepbench.verdict import intervals, operators, turns
+from stepbench.verdict import intervals, operators, paired
 
 NOISES = {
     "normal": lambda rng, size: rng.gauss(0, size),
@@ -18,9 +18,9 @@ def ab_run(rng, change, noise, threshold, cases=1, pairs=12):
 
     def take(long):
         typical = math.log(change) + noise(rng)
-        return turns.Timing(typical, typical + noise(rng), long, seconds=1)
+        return paired.PairResult(typical, typical + noise(rng), long, seconds=1)
 
-    return turns.sequential(take, pairs, threshold, cases).interval
+    return paired.sequential(take, pairs, threshold, cases).interval
 
 
 def processes(rng, count, median, spread):
@@ -97,9 +97,9 @@ def stalled_run(rng, threshold, change=1.0, machine=0.0, ours=0.0, pairs=16):
     def take(long):
         rounds = [(change * step(machine + ours), step(machine)) for _ in range(48 if long else 12)]
         total = math.log(sum(a for a, _ in rounds) / sum(b for _, b in rounds))
-        return turns.Timing(turns.typical(rounds), total, long, seconds=1)
+        return paired.PairResult(paired.typical(rounds), total, long, seconds=1)
 
-    return turns.sequential(take, pairs, threshold).interval.verdict(threshold)
+    return paired.sequential(take, pairs, threshold).interval.verdict(threshold)
 
 
 def test_a_machines_stalls_raise_no_false_alarms():

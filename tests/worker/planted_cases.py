@@ -5,7 +5,7 @@ from stepbench.catalog.selection import Selection
 from stepbench.core.cases.budget import Budget
 from stepbench.core.results.merge import merge
 from stepbench.worker.step.workload import Workload
-from stepbench.worker.timing.bench import Bench
+from stepbench.worker.timing.runner import BenchmarkRunner
 
 USUAL = {"device": "cpu", "precision": "fp32", "mode": "eval", "allocator": "system", "threads": 1}
 
@@ -19,7 +19,9 @@ def workload(model, **options):
 
 
 def bench(model, budget=None, **options):
-    return Bench(*chosen(model, **options), budget or Budget(max_time=0, min_time=0, max_warmup_steps=2))
+    return BenchmarkRunner(
+        *chosen(model, **options), budget or Budget(max_time=0, min_time=0, max_warmup_steps=2)
+    )
 
 
 def measured(model, budget=None, **options):

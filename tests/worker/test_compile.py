@@ -10,8 +10,7 @@ from torch._dynamo.utils import counters
 from harness import suite
 from inline_models import kinds, workload_of
 from stepbench import CaseFailed, Model, Skip
-from stepbench.worker.step import compiler, model_file
-from stepbench.worker.step.backends import aot_inductor
+from stepbench.worker.step import aot_inductor, compiler, model_file
 
 
 def test_compiled_code_is_checked_against_eager_and_its_compile_time_is_apart(tmp_path):

@@ -11,9 +11,7 @@ from inline_models import SPEC, kinds, squares, workload_of
 from stepbench import Case, Generation, Model, Skip
 from stepbench.core.cases.axes import OPTIMIZERS
 from stepbench.core.messages import failures
-from stepbench.worker.step import precision
-from stepbench.worker.step.backends import cuda_graphs
-from stepbench.worker.step.building import fit
+from stepbench.worker.step import cuda_graphs, fit, precision
 
 CHANGES = [
     "torch.backends.cudnn.benchmark = True",

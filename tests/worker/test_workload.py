@@ -15,7 +15,7 @@ from stepbench.worker import tensors
 from stepbench.worker.checks import agreement
 from stepbench.worker.counting import flops
 from stepbench.worker.step import compiler
-from stepbench.worker.timing.bench import Bench
+from stepbench.worker.timing.runner import BenchmarkRunner
 
 
 def load(model="tiny", test="train", **options):
@@ -25,7 +25,7 @@ def load(model="tiny", test="train", **options):
 def bench(model, **options):
     defaults = {"device": "cpu", "precision": "fp32", "mode": "train", "allocator": "system", "threads": 1}
     selection = Selection.parse({"model": model, "models_dir": PLANTED, **defaults, **options})
-    return Bench(*selection.single(), Budget(max_time=0))
+    return BenchmarkRunner(*selection.single(), Budget(max_time=0))
 
 
 def test_get_module_is_as_in_torchbench():

@@ -12,8 +12,8 @@ from stepbench.core.results.run import FAILED_STATUSES, Outcome, Run
 from stepbench.report.console import comparison_table
 from stepbench.report.console.closing import closing_lines
 from stepbench.report.escape import one_line
-from stepbench.store.keeping.named import one_run
-from stepbench.store.keeping.storage import DEFAULT_STORAGE
+from stepbench.store.runs.named import one_run
+from stepbench.store.runs.storage import DEFAULT_STORAGE
 from stepbench.verdict.gate import Gate
 from stepbench.verdict.judge import compare_runs
 from stepbench.verdict.score import score

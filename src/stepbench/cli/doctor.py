@@ -13,7 +13,7 @@ from stepbench.core.cases.device import Device
 from stepbench.core.errors import UsageError
 from stepbench.core.results.environment import Environment
 from stepbench.doctor import devices, gpus, host, text
-from stepbench.doctor.checkup import Checkup
+from stepbench.doctor.checkup import SystemReport
 from stepbench.doctor.finding import WARNING, Finding
 from stepbench.launch import preflight
 from stepbench.launch.workers.launcher import Launcher
@@ -43,7 +43,9 @@ def main(args: argparse.Namespace) -> int:
         machine = launcher.machine
         chosen = [each for each in machine.devices if _is_chosen(each.device, selection.devices)]
         examined = [devices.examine(launcher, each, threads) for each in chosen]
-    checkup = Checkup(machine, examined, [load, *_noise(machine, examined, threads or machine.threads or 1)])
+    checkup = SystemReport(
+        machine, examined, [load, *_noise(machine, examined, threads or machine.threads or 1)]
+    )
     print(json.dumps(checkup.to_json(), indent=1) if args.json else "\n".join(text.lines(checkup)))
     return int(any(device.problems for device in examined))
 
@@ -54,7 +56,7 @@ def _is_chosen(device: str, asked: list[Device]) -> bool:
     return not names or bool(names & {device, device.partition(":")[0]})
 
 
-def _noise(machine: Environment, examined: list[devices.Examined], threads: int) -> list[Finding]:
+def _noise(machine: Environment, examined: list[devices.DeviceReport], threads: int) -> list[Finding]:
     findings = [host.governor(ROOT), host.turbo(ROOT), host.smt(ROOT), host.cpu_limit(ROOT, threads)]
     for device in examined:
         if device.device != "cpu":

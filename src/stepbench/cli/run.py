@@ -30,9 +30,9 @@ from stepbench.report.console import results_table
 from stepbench.report.table import wrapped
 from stepbench.store.files import check_destination
 from stepbench.store.format import benchmark_objects
-from stepbench.store.keeping.saver import Outputs, scratch_storage
-from stepbench.store.keeping.storage import DEFAULT_STORAGE, Storage
 from stepbench.store.peaks import Peaks
+from stepbench.store.runs.saver import Outputs, scratch_storage
+from stepbench.store.runs.storage import DEFAULT_STORAGE, Storage
 
 TORCHBENCH_FLAGS = {"device": ["-d"], "mode": ["-t", "--test"], "batch_size": ["--bs"]}
 DEFAULTS = {"device": "cpu", "mode": "eval", "precision": "fp32"}

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from stepbench.core import wire
 from stepbench.core.results.environment import Environment
-from stepbench.doctor.devices import Examined
+from stepbench.doctor.devices import DeviceReport
 from stepbench.doctor.finding import Finding
 
 
 @dataclass(frozen=True)
-class Checkup:
+class SystemReport:
     machine: Environment
-    devices: list[Examined]
+    devices: list[DeviceReport]
     noise: list[Finding]
 
     def to_json(self) -> wire.Json:

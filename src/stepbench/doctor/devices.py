@@ -18,7 +18,7 @@ PRECISIONS = ("fp64", "fp32", "tf32", "fp16", "bf16")
 
 
 @dataclass(frozen=True)
-class Examined(SeenDevice):
+class DeviceReport(SeenDevice):
     """What could not be measured is None."""
 
     threads: int | None = None
@@ -34,9 +34,9 @@ class Examined(SeenDevice):
     telemetry: Telemetry | None = None
 
 
-def examine(launcher: Launcher, seen: SeenDevice, threads: int | None = None) -> Examined:
+def examine(launcher: Launcher, seen: SeenDevice, threads: int | None = None) -> DeviceReport:
     threads = (threads or launcher.machine.threads) if seen.device == "cpu" else None
-    with contextlib.closing(Examination(launcher, seen.device, threads)) as exam:
+    with contextlib.closing(DeviceCheck(launcher, seen.device, threads)) as exam:
         neighbours = exam.ask("listing its processes", "neighbours")
         exam.ask("the first kernels", "try_kernels", vital=True)
         rates = {name: exam.ask(f"matmul in {name}", "matmul_rate", precision=name) for name in PRECISIONS}
@@ -44,10 +44,10 @@ def examine(launcher: Launcher, seen: SeenDevice, threads: int | None = None) ->
         telemetry = exam.ask("telemetry", "under_load")
     found = {"threads": threads, "problems": exam.problems, "matmul_flops_per_second": rates}
     answers = (copies or {}) | (neighbours or {}) | {"telemetry": telemetry}
-    return wire.from_json(Examined, wire.to_json(seen) | found | answers)
+    return wire.from_json(DeviceReport, wire.to_json(seen) | found | answers)
 
 
-class Examination:
+class DeviceCheck:
     def __init__(self, launcher: Launcher, device: str, threads: int | None) -> None:
         self.problems: list[str] = []
         self._launcher, self._device, self._threads = launcher, device, threads

@@ -5,14 +5,14 @@ from __future__ import annotations
 import shlex
 
 from stepbench.core.results.metrics import Telemetry
-from stepbench.doctor.devices import Examined
+from stepbench.doctor.devices import DeviceReport
 from stepbench.doctor.finding import OK, UNKNOWN, WARNING, Finding
 
 # Of the clock at which the card throttled: low enough for it to hold.
 STEADY_SHARE = 0.9
 
 
-def noise(device: Examined, rocm: bool) -> list[Finding]:
+def noise(device: DeviceReport, rocm: bool) -> list[Finding]:
     unread = "it could not be read"
     if device.device.startswith("cuda") and not device.address:
         package = "ROCm's amdsmi" if rocm else "nvidia-ml-py"
@@ -20,7 +20,7 @@ def noise(device: Examined, rocm: bool) -> list[Finding]:
     return [_processes(device, unread), _throttling(device, rocm, unread)]
 
 
-def _processes(device: Examined, unread: str) -> Finding:
+def _processes(device: DeviceReport, unread: str) -> Finding:
     check, pids = f"{device.device} other processes", device.other_processes
     if pids is None:
         return Finding(check, UNKNOWN, unread)
@@ -30,7 +30,7 @@ def _processes(device: Examined, unread: str) -> Finding:
     return Finding(check, WARNING, seen)
 
 
-def _throttling(device: Examined, rocm: bool, unread: str) -> Finding:
+def _throttling(device: DeviceReport, rocm: bool, unread: str) -> Finding:
     check, readings = f"{device.device} throttling", device.telemetry or Telemetry()
     reasons = readings.throttling
     if reasons is None:

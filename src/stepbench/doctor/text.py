@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from stepbench.core.results.environment import Environment
-from stepbench.doctor.checkup import Checkup
-from stepbench.doctor.devices import PRECISIONS, Examined
+from stepbench.doctor.checkup import SystemReport
+from stepbench.doctor.devices import PRECISIONS, DeviceReport
 from stepbench.report.escape import one_line
 from stepbench.report.numbers import figure, size
 from stepbench.report.table import Table
 
 
-def lines(checkup: Checkup) -> list[str]:
+def lines(checkup: SystemReport) -> list[str]:
     devices, noise = checkup.devices, checkup.noise
     blocks = [
         _software(checkup.machine),
@@ -31,7 +31,7 @@ def _software(machine: Environment) -> list[str]:
     return [one_line(line) for line in (versions, *variables)]
 
 
-def _devices(devices: list[Examined]) -> list[str]:
+def _devices(devices: list[DeviceReport]) -> list[str]:
     rows = [
         (
             each.device,
@@ -46,7 +46,7 @@ def _devices(devices: list[Examined]) -> list[str]:
     return Table(("device", "name", "architecture", ">memory", ">threads", "kernels"), rows).text()
 
 
-def _rates(devices: list[Examined]) -> list[str]:
+def _rates(devices: list[DeviceReport]) -> list[str]:
     rows = [
         (
             each.device,
@@ -64,7 +64,7 @@ def _scaled(rate: float | None, unit: float) -> str:
     return figure(rate and rate / unit)
 
 
-def _telemetry(devices: list[Examined]) -> list[str]:
+def _telemetry(devices: list[DeviceReport]) -> list[str]:
     rows = [
         (each.device, *map(figure, (read.clock_mhz, read.temperature_celsius, read.power_watts)))
         for each in devices

@@ -11,8 +11,8 @@ from stepbench.catalog.selection import Selection
 from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT, Budget
 from stepbench.core.errors import UsageError
 from stepbench.launch.ab.other_side import OtherSide
-from stepbench.store.keeping.saver import Outputs, scratch_storage
 from stepbench.store.peaks import Peaks
+from stepbench.store.runs.saver import Outputs, scratch_storage
 from stepbench.verdict.gate import Gate
 
 

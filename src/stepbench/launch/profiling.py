@@ -12,7 +12,7 @@ from stepbench.launch.workers.process import InProcessWorker, Worker
 from stepbench.report.console import profile_table
 
 if TYPE_CHECKING:
-    from stepbench.worker.timing.bench import Bench
+    from stepbench.worker.timing.runner import BenchmarkRunner
 
 UPDATES = 3
 
@@ -41,7 +41,7 @@ class Profile:
             lines += [*profile_table.modules(worker.call("modules")), ""]
         return lines
 
-    def take_here(self, case: Case, bench: Bench) -> list[str]:
+    def take_here(self, case: Case, bench: BenchmarkRunner) -> list[str]:
         """In the process that measured. Every rank must call it, as they take the steps together."""
         lines = []
         if self.markers:

@@ -25,12 +25,12 @@ from stepbench.launch.plan import Plan
 from stepbench.launch.task import Task, attempt
 from stepbench.launch.workers.launcher import Launcher
 from stepbench.store.format import writer
-from stepbench.store.keeping.baselines import Baseline, Baselines
-from stepbench.store.keeping.journal import digests
-from stepbench.store.keeping.saver import Saver
+from stepbench.store.runs.baselines import Baseline, Baselines
+from stepbench.store.runs.journal import digests
+from stepbench.store.runs.saver import Saver
 from stepbench.verdict.gate import Gate
 from stepbench.verdict.judge import Judge, Settle, accepted, concluded
-from stepbench.verdict.matching import Wanted
+from stepbench.verdict.matching import CaseKey
 
 NO_BASELINE = (
     "--benchmark-compare: no baseline: there is no good saved run in {}; save one with --benchmark-autosave"
@@ -87,11 +87,11 @@ class Sweep(contextlib.ExitStack):
         self.saver = Saver(self.plan.outputs, self.options, self.launcher.environment)
         return self.saver
 
-    def select(self, names: Sequence[str], others: Iterable[Wanted] = ()) -> None:
+    def select(self, names: Sequence[str], others: Iterable[CaseKey] = ()) -> None:
         """The cases that will run, which share the chance of a false alarm."""
         machine, cases = self.launcher.machine, {name: self.cases[name][1] for name in names}
         if self.baselines:
-            wanted = [Wanted.planned(name, case, machine) for name, case in cases.items()]
+            wanted = [CaseKey.planned(name, case, machine) for name, case in cases.items()]
             self.judge = Judge(self.baselines, self.plan.gate, [*wanted, *others], machine)
         present = sum(not preflight.absence(machine, case) for case in cases.values())
         self._gate = replace(self.plan.gate, cases=max(1, present))

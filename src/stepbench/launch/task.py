@@ -95,7 +95,7 @@ class Task:
         Also returns the lines of the first member's profile. `device_ids` are DataParallel's.
         """
         from stepbench.worker.ranks.distributed import run_rank
-        from stepbench.worker.timing.bench import Bench
+        from stepbench.worker.timing.runner import BenchmarkRunner
 
         job, timeout = Job(self.spec, self.case, self.budget), self.launcher.timeout
         afterwards = partial(profile.take_here, self.case)
@@ -107,7 +107,7 @@ class Task:
             elif members:
                 found, lines = run_rank(job, members[0], timeout, afterwards=afterwards)
             else:
-                bench = Bench(self.spec, self.case, self.budget, device_ids=device_ids)
+                bench = BenchmarkRunner(self.spec, self.case, self.budget, device_ids=device_ids)
                 found, lines = bench.measure(), afterwards(bench)
         except Exception as error:
             raise_failure(failures.classify(error, self.case))

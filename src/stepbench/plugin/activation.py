@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from stepbench.plugin import entry, functions, options, settings, takeover
-from stepbench.plugin.entry import MEETING, RUNNER
+from stepbench.plugin import benchmark_adapter, entry, functions, options, settings
+from stepbench.plugin.entry import RUNNER, SHARED_DIR
 from stepbench.plugin.recorder import Recorder
 from stepbench.plugin.runner import Collected, Runner, usage_errors
 
@@ -53,12 +53,12 @@ def collected(session: pytest.Session) -> None:
     if RECORDER in config.stash:
         config.stash[RECORDER].select(found, [item.nodeid for item in session.items])
     else:
-        runner.leave_word(found)
+        runner.write_collection(found)
 
 
 def collected_by_worker(config: pytest.Config, ids: Sequence[str]) -> None:
     """In xdist's controller, which collects nothing itself. No test starts before this returns."""
-    folder = config.stash[MEETING]
+    folder = config.stash[SHARED_DIR]
     if (folder / Runner.FINISHED).exists() or not (folder / Runner.COLLECTED).exists():
         return
     with usage_errors():
@@ -88,7 +88,7 @@ def _activate(config: pytest.Config, measures: bool) -> Runner:
     if not hasattr(config, "workerinput"):
         config.stash[RECORDER] = Recorder(runner, measures)
         config.pluginmanager.register(config.stash[RECORDER], "stepbench-recorder")
-    takeover.stand_down(config)
+    benchmark_adapter.disable_saving(config)
     return runner
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 RUNNER: pytest.StashKey[Runner] = pytest.StashKey()
 # Where xdist's controller and workers leave word for each other. It exists only if there is a benchmark.
-MEETING = pytest.StashKey[Path]()
+SHARED_DIR = pytest.StashKey[Path]()
 DEFERRED_BASELINE = pytest.StashKey[Any]()
 
 
@@ -75,15 +75,15 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     config = node.config
-    if MEETING not in config.stash:
-        config.stash[MEETING] = Path(tempfile.gettempdir()) / f"stepbench-{os.urandom(16).hex()}"
-        config.add_cleanup(lambda: shutil.rmtree(config.stash[MEETING], ignore_errors=True))
-    node.workerinput["stepbench"] = str(config.stash[MEETING])
+    if SHARED_DIR not in config.stash:
+        config.stash[SHARED_DIR] = Path(tempfile.gettempdir()) / f"stepbench-{os.urandom(16).hex()}"
+        config.add_cleanup(lambda: shutil.rmtree(config.stash[SHARED_DIR], ignore_errors=True))
+    node.workerinput["stepbench"] = str(config.stash[SHARED_DIR])
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_node_collection_finished(node: Any, ids: Sequence[str]) -> None:
-    if node.config.stash[MEETING].exists():
+    if node.config.stash[SHARED_DIR].exists():
         from stepbench.plugin import activation
 
         activation.collected_by_worker(node.config, ids)
@@ -96,6 +96,6 @@ def _without_benchmarks(config: pytest.Config) -> None:
     if (given["gate"] or given["against"]) and not config.option.collectonly:
         raise pytest.UsageError("a gate needs a benchmark, and this run has no @stepbench.benchmark test")
     if DEFERRED_BASELINE in config.stash:
-        from stepbench.plugin import takeover
+        from stepbench.plugin import benchmark_adapter
 
-        takeover.give_back(config, config.stash[DEFERRED_BASELINE])
+        benchmark_adapter.restore_compare(config, config.stash[DEFERRED_BASELINE])

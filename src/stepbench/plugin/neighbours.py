@@ -9,20 +9,22 @@ import pytest
 
 from stepbench.core.results.run import Outcome
 from stepbench.launch.sweep import Sweep
-from stepbench.plugin import settings, takeover
-from stepbench.store.keeping.baselines import Baseline
+from stepbench.plugin import benchmark_adapter, settings
+from stepbench.store.runs.baselines import Baseline
 from stepbench.verdict.gate import Gate
 from stepbench.verdict.judge import Judge, accepted
-from stepbench.verdict.matching import Wanted
+from stepbench.verdict.matching import CaseKey
 
 
 def judge_plain(config: pytest.Config, sweep: Sweep) -> tuple[list[Outcome], dict[str, Baseline]]:
     """pytest-benchmark's own tests answer to `--benchmark-compare-fail` alone, as they would without us."""
-    outcomes = [Outcome(each.name, "measured", measurement=each) for each in takeover.plain_results(config)]
+    outcomes = [
+        Outcome(each.name, "measured", measurement=each) for each in benchmark_adapter.plain_results(config)
+    ]
     if not (outcomes and sweep.baselines):
         return outcomes, {}
     gate = Gate(checks=sweep.plan.gate.checks)
-    judge = Judge(sweep.baselines, gate, list(map(Wanted.of, outcomes)), sweep.launcher.machine)
+    judge = Judge(sweep.baselines, gate, list(map(CaseKey.of, outcomes)), sweep.launcher.machine)
     judged = [judge.judged(each) for each in outcomes if each.name in judge.matches]
     if sweep.plan.accept:
         judged = [replace(each, comparison=each.comparison and accepted(each.comparison)) for each in judged]

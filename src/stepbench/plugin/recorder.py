@@ -12,7 +12,7 @@ import pytest
 from stepbench.core.results.run import FAILED_STATUSES, Outcome, Run
 from stepbench.launch import preflight, signals
 from stepbench.launch.sweep import NO_BASELINE
-from stepbench.plugin import keywords, neighbours, settings, takeover
+from stepbench.plugin import benchmark_adapter, keywords, neighbours, settings
 from stepbench.plugin.progress import Progress
 from stepbench.plugin.runner import Collected, Runner, usage_errors
 from stepbench.report.console import comparison_table, results_table
@@ -184,8 +184,10 @@ class Recorder:
         run = self._run = concluded(run, plan.gate, self._plain)
         measured = [outcome for outcome in run.outcomes if outcome.measurement]
         baselines = {o.name: found for o in measured if sweep.judge and (found := sweep.judge.baseline_of(o))}
-        takeover.show(self._config, measured, baselines | plain_baselines, plan.budget)
-        document = takeover.document(self._config, run.environment) | writer.own_part(run, sweep.options)
+        benchmark_adapter.show(self._config, measured, baselines | plain_baselines, plan.budget)
+        document = benchmark_adapter.document(self._config, run.environment) | writer.own_part(
+            run, sweep.options
+        )
         return sweep.save(run, document) and not run.gate_failed
 
 

@@ -25,11 +25,11 @@ from stepbench.launch.plan import Plan
 from stepbench.launch.sweep import Sweep
 from stepbench.launch.task import Task, attempt
 from stepbench.launch.workers.slots import Slots
-from stepbench.plugin import keywords, settings, takeover
+from stepbench.plugin import benchmark_adapter, keywords, settings
 from stepbench.plugin.entry import is_marked
 from stepbench.report import escape
 from stepbench.store.files import write_json
-from stepbench.verdict.matching import Wanted
+from stepbench.verdict.matching import CaseKey
 
 OUTCOME = pytest.StashKey[Outcome]()
 SUITE_FILES = ("test_bench.py", "test_sanity.py")
@@ -94,13 +94,13 @@ class Runner:
             return Collected(names, [], plain)
         if self.catalog is None:
             self.plan.gate.check_models(case.model for _, case in sweep.cases.values())
-        sweep.select(list(names.values()), [] if self.plan.gate.limits else map(Wanted, plain))
+        sweep.select(list(names.values()), [] if self.plan.gate.limits else map(CaseKey, plain))
         absent = [
             i for i, name in ours.items() if preflight.absence(sweep.launcher.machine, sweep.cases[name][1])
         ]
         return Collected(names, absent, plain)
 
-    def leave_word(self, found: Collected) -> None:
+    def write_collection(self, found: Collected) -> None:
         assert self._meeting is not None
         self._meeting.mkdir(mode=0o700, exist_ok=True)
         write_json(self._meeting / self.COLLECTED, asdict(found))
@@ -118,7 +118,7 @@ class Runner:
         return bool(self.sweep.launcher.machine.hip_version)
 
     def pytest_sessionstart(self) -> None:
-        takeover.settle(self.config, per_case=bool(self.plan.compare))
+        benchmark_adapter.settle(self.config, per_case=bool(self.plan.compare))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: pytest.Collector, name: str) -> list[pytest.Item] | None:
@@ -145,7 +145,7 @@ class Runner:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         if not (is_marked(pyfuncitem) and (case := case_of(pyfuncitem))):
             return None
-        takeover.mark_used(pyfuncitem.funcargs["benchmark"])
+        benchmark_adapter.mark_used(pyfuncitem.funcargs["benchmark"])
         self.measure(pyfuncitem, case)
         return True
 

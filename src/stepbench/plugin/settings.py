@@ -19,9 +19,9 @@ from stepbench.core.errors import UsageError
 from stepbench.launch.plan import Plan, refuse
 from stepbench.plugin import options
 from stepbench.plugin.entry import DEFERRED_BASELINE
-from stepbench.store.keeping.saver import Outputs
-from stepbench.store.keeping.storage import Storage
 from stepbench.store.peaks import Peaks
+from stepbench.store.runs.saver import Outputs
+from stepbench.store.runs.storage import Storage
 from stepbench.verdict.gate import Gate
 
 TIMERS = ("time.perf_counter", "stepbench.library.synchronized_timer", "stepbench.synchronized_timer")

@@ -13,11 +13,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from stepbench.verdict import intervals, turns
+from stepbench.verdict import intervals, paired
 from stepbench.verdict.intervals import Interval
-from stepbench.verdict.turns import Timing
+from stepbench.verdict.paired import PairResult
 
-Take = Callable[[int, int, bool], Timing]
+Take = Callable[[int, int, bool], PairResult]
 """One fresh pair of an earlier build and a later one, and whether it is to be long. May raise Broken."""
 
 CONFIDENCE = 0.95
@@ -94,7 +94,7 @@ class _Stretch:
 
     def __init__(self, search: Search, good: int, bad: int, threshold: float) -> None:
         self.search, self.good, self.bad, self.threshold = search, good, bad, threshold
-        self.timings: dict[tuple[int, int], list[Timing]] = defaultdict(list)
+        self.timings: dict[tuple[int, int], list[PairResult]] = defaultdict(list)
         finding = self._compare(good, bad, threshold)
         self.change, self.by_totals = finding.interval, finding.by_totals
         self.effect = math.log(self.change.ratio)
@@ -125,13 +125,13 @@ class _Stretch:
                 return found
         return [_smallest_range(self._chances())]
 
-    def _take(self, base: int, probe: int, long: bool) -> Timing:
+    def _take(self, base: int, probe: int, long: bool) -> PairResult:
         timing = self.search.take(base, probe, long)
         self.timings[base, probe].append(timing)
         return timing
 
-    def _compare(self, base: int, probe: int, threshold: float) -> turns.Finding:
-        return turns.sequential(lambda long: self._take(base, probe, long), self.search.seconds, threshold)
+    def _compare(self, base: int, probe: int, threshold: float) -> paired.Estimate:
+        return paired.sequential(lambda long: self._take(base, probe, long), self.search.seconds, threshold)
 
     def _values(self, builds: tuple[int, int]) -> list[float]:
         timings = self.timings[builds]

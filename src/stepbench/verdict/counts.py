@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from stepbench.core.results.metrics import FIGURES, Figure, Metrics
+from stepbench.core.results.metrics import METRICS, Metrics, MetricSpec
 
 MOST_CALLS = 5
 
 
-def amount(figure: Figure, value: float) -> str:
+def amount(figure: MetricSpec, value: float) -> str:
     """Counts are exact, so all their digits are shown."""
     if figure.unit == "seconds":
         return f"{value:.3g} s"
     return f"{value:,.0f}" + " bytes" * (figure.unit == "bytes")
 
 
-def movement(figure: Figure, before: float, after: float) -> str:
+def movement(figure: MetricSpec, before: float, after: float) -> str:
     change = f" ({after / before - 1:+.1%})" if before else ""
     return f"{figure.label} {amount(figure, before)} -> {amount(figure, after)}{change}"
 
 
 def moved(new: Metrics, old: Metrics) -> list[str]:
     """The totals, then the calls whose number changed most, by operator and shape."""
-    readings = [(each, each.of(old), each.of(new)) for each in FIGURES if each.group == "counts"]
+    readings = [(each, each.of(old), each.of(new)) for each in METRICS if each.group == "counts"]
     lines = [
         movement(each, was, now)
         for each, was, now in readings

@@ -11,10 +11,10 @@ from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment, differences
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome, Run
-from stepbench.store.keeping.baselines import Baseline, Baselines
+from stepbench.store.runs.baselines import Baseline, Baselines
 from stepbench.verdict import overall, saved_times
 from stepbench.verdict.gate import Gate
-from stepbench.verdict.matching import Matcher, Wanted
+from stepbench.verdict.matching import CaseKey, Matcher
 
 NOTHING_TO_COMPARE = "nothing to compare: no selected case has a baseline on this device"
 # Smaller moves of the yardstick are within its own noise, and not worth a note.
@@ -24,7 +24,7 @@ Settle = Callable[[Outcome, Baseline, Gate], Outcome]
 
 class Judge:
     def __init__(
-        self, baselines: Baselines, gate: Gate, cases: Sequence[Wanted], machine: Environment
+        self, baselines: Baselines, gate: Gate, cases: Sequence[CaseKey], machine: Environment
     ) -> None:
         self._matcher, self._machine = Matcher(baselines), machine
         self.matches = {each.name: found for each in cases if (found := self._matcher.find(each))}
@@ -34,7 +34,7 @@ class Judge:
     def baseline_of(self, outcome: Outcome) -> Baseline | None:
         """A case may have run on another card than was planned. xdist's controller has planned none."""
         if outcome.measurement or outcome.name not in self._planned:
-            return self._matcher.find(Wanted.of(outcome))
+            return self._matcher.find(CaseKey.of(outcome))
         return self.matches.get(outcome.name)
 
     def judged(self, outcome: Outcome, settle: Settle | None = None) -> Outcome:
@@ -45,7 +45,7 @@ class Judge:
             return replace(outcome, comparison=None)
         gate = self.gate.for_model(known.work.case.model)
         if baseline is None:
-            return replace(outcome, comparison=self._unmatched(Wanted.of(outcome), gate))
+            return replace(outcome, comparison=self._unmatched(CaseKey.of(outcome), gate))
         if new is None:
             return replace(outcome, comparison=gate.missing(outcome, baseline.label))
         old, why = baseline.measurement, _why_incomparable(new, baseline.measurement)
@@ -70,10 +70,12 @@ class Judge:
             outcome, comparison=replace(inspected, method=outcome.comparison.method, counts=counts)
         )
 
-    def _unmatched(self, wanted: Wanted, gate: Gate) -> Comparison:
+    def _unmatched(self, wanted: CaseKey, gate: Gate) -> Comparison:
         comparison = Comparison("new", gated=gate.on)
         claimed = {each.measurement.name for name, each in self.matches.items() if name != wanted.name}
-        kin = [each.measurement for each in self._matcher.related(wanted) if wanted.is_kin(each.measurement)]
+        kin = [
+            each.measurement for each in self._matcher.related(wanted) if wanted.same_family(each.measurement)
+        ]
         if left := next((each for each in kin if each.name not in claimed), None):
             card = f" on {left.setup.device_name}" if left.setup.device_name else ""
             return gate.refuse(comparison, f"it has no baseline, while that of {left.name}{card} went unused")
@@ -89,7 +91,7 @@ def compare_runs(old: Run, new: Run, gate: Gate) -> Run:
             f"{old.path or 'the old run'} was interrupted, so a gate would miss cases; --resume it"
         )
     gate.check_models(each.work.case.model for each in (*old.measurements, *new.measurements))
-    judge = Judge(Baselines.of_runs([old]), gate, list(map(Wanted.of, new.outcomes)), new.machine)
+    judge = Judge(Baselines.of_runs([old]), gate, list(map(CaseKey.of, new.outcomes)), new.machine)
     matched = {each.measurement.name for each in judge.matches.values()}
     gone = [each for each in old.measurements if each.name not in matched]
     outcomes = [judge.judged(outcome) for outcome in new.outcomes]

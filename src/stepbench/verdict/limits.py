@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from stepbench.core import values
 from stepbench.core.errors import UsageError
-from stepbench.core.results.metrics import FIGURES, Figure
+from stepbench.core.results.metrics import METRICS, MetricSpec
 
 TIME = "time"
-GATED_FIGURES = {figure.gate: figure for figure in FIGURES if figure.gate}
+GATED_METRICS = {figure.gate: figure for figure in METRICS if figure.gate}
 EVERY_MODEL = "*"
 
 
@@ -28,13 +28,13 @@ class Limit:
         models, _, rest = str(text).rpartition("=")
         metric, _, amount = rest.rpartition(":")
         models, metric, amount = models.strip().lower(), _name(metric), amount.strip()
-        if not metric and _name(models) in (TIME, *GATED_FIGURES):  # as a suite file's table has it
+        if not metric and _name(models) in (TIME, *GATED_METRICS):  # as a suite file's table has it
             models, metric = "", _name(models)
         if metric in ("", TIME):
             return cls(TIME, values.percentage(amount, "--gate"), models or EVERY_MODEL)
-        if metric not in GATED_FIGURES:
+        if metric not in GATED_METRICS:
             raise UsageError(
-                f"--gate {text}: unknown metric; choose from {', '.join((TIME, *GATED_FIGURES))}"
+                f"--gate {text}: unknown metric; choose from {', '.join((TIME, *GATED_METRICS))}"
             )
         if re.fullmatch(r"0+(\.0*)? *%?", amount):
             return cls(metric, 0.0, models or EVERY_MODEL)
@@ -43,9 +43,9 @@ class Limit:
         return cls(metric, values.percentage(amount, "--gate"), models or EVERY_MODEL)
 
     @property
-    def figure(self) -> Figure | None:
+    def figure(self) -> MetricSpec | None:
         """None for time."""
-        return GATED_FIGURES.get(self.metric)
+        return GATED_METRICS.get(self.metric)
 
     def covers(self, model: str) -> bool:
         return self.models == model.lower() or fnmatch.fnmatchcase(model.lower(), self.models)

@@ -11,13 +11,13 @@ from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement, Setup
 from stepbench.core.results.run import Outcome
 from stepbench.core.results.work import FINGERPRINTS, Work
-from stepbench.store.keeping.baselines import Baseline, Baselines
+from stepbench.store.runs.baselines import Baseline, Baselines
 
 DEVICE_INDEX = re.compile(r"(?<=-cuda):[0-9]+(?=-)|(?<=-xpu):[0-9]+(?=-)")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class CaseKey:
     """As much as is known of a case, before or after it has run."""
 
     name: str
@@ -25,18 +25,18 @@ class Wanted:
     setup: Setup | None = None
 
     @classmethod
-    def planned(cls, name: str, case: Case, machine: Environment) -> Wanted:
+    def planned(cls, name: str, case: Case, machine: Environment) -> CaseKey:
         threads = case.threads or (machine.threads if case.device_type == "cpu" else None)
         card = next(iter(machine.from_device(case.place)), None)
         setup = Setup(case.device, None, card.name if card else None, card.hardware if card else None)
         return cls(name, Work.of(replace(case, threads=threads)), setup)
 
     @classmethod
-    def of(cls, outcome: Outcome) -> Wanted:
+    def of(cls, outcome: Outcome) -> CaseKey:
         found = outcome.measurement
         return cls(outcome.name, found.work, found.setup) if found else cls(outcome.name)
 
-    def is_kin(self, old: Measurement) -> bool:
+    def same_family(self, old: Measurement) -> bool:
         """Of the same model, mode, precision and device type."""
         return bool(self.work and self.setup) and _family(self.work, self.setup) == _family(
             old.work, old.setup
@@ -51,7 +51,7 @@ class Matcher:
             for key in {_plain(saved.name), f"{saved.model} {saved.mode}"}:
                 self._places[key].append(place)
 
-    def find(self, wanted: Wanted) -> Baseline | None:
+    def find(self, wanted: CaseKey) -> Baseline | None:
         """The newest under its id, or of its case under another: on `cuda:1`, or with a default spelt out."""
         found = [each for each in self.related(wanted) if self._matches(wanted, each.measurement)]
         newest = [each for each in found if each.run is found[0].run]
@@ -62,7 +62,7 @@ class Matcher:
             default=None,
         )
 
-    def related(self, wanted: Wanted) -> list[Baseline]:
+    def related(self, wanted: CaseKey) -> list[Baseline]:
         """Those of its id, or of its model and mode, newest first."""
         keys = [_plain(wanted.name), wanted.name.rpartition("::")[2]]
         if wanted.work:
@@ -70,7 +70,7 @@ class Matcher:
         places = sorted({place for key in keys for place in self._places.get(key, ())})
         return [found for place in places if (found := self._baselines.saved[place].load())]
 
-    def _matches(self, wanted: Wanted, old: Measurement) -> bool:
+    def _matches(self, wanted: CaseKey, old: Measurement) -> bool:
         if self._baselines.implicit and wanted.setup and not _same_card(wanted.setup, old.setup):
             return False
         if _plain(old.name) in (_plain(wanted.name), wanted.name.rpartition("::")[2]):
@@ -79,7 +79,9 @@ class Matcher:
             return False
         known = wanted.work.case.batch_size and old.work.case.batch_size
         return (
-            bool(known) and wanted.is_kin(old) and set(wanted.work.differing(old.work)) <= set(FINGERPRINTS)
+            bool(known)
+            and wanted.same_family(old)
+            and set(wanted.work.differing(old.work)) <= set(FINGERPRINTS)
         )
 
 

@@ -15,15 +15,15 @@ from stepbench.worker.counting import flops, profiler
 from stepbench.worker.sensors import machine, roofline
 from stepbench.worker.step import compiler, model_file
 from stepbench.worker.step.workload import Workload
-from stepbench.worker.timing.bench import Bench
+from stepbench.worker.timing.runner import BenchmarkRunner
 
 Json = dict[str, Any]
 
 
 class Session:
-    bench: Bench
+    bench: BenchmarkRunner
 
-    def __init__(self, bench: Bench | None = None, own_process: bool = False) -> None:
+    def __init__(self, bench: BenchmarkRunner | None = None, own_process: bool = False) -> None:
         self._own_process = own_process
         self.case: Case | None = None
         if bench:
@@ -55,7 +55,7 @@ class Session:
 
     def prepare(self, job: Json) -> Json:
         budget = wire.from_json(Job, job).budget
-        self.bench = Bench(*self._job(job), budget, shares_process=not self._own_process)
+        self.bench = BenchmarkRunner(*self._job(job), budget, shares_process=not self._own_process)
         return wire.to_json(Ready(self.bench.warmup.step_seconds, self.bench.size, model_file.users_files()))
 
     def imports(self) -> list[str]:

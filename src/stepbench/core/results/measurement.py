@@ -27,6 +27,8 @@ class Setup:
     runtime: str | None = None
     domain: str | None = None
     libraries: dict[str, str | None] = field(default_factory=dict)
+    switches: dict[str, str] | None = None
+    """The state of torch's settings that change speed, such as anomaly detection."""
     unit: str | None = None
     built: str | None = None
     """What the model's file says that it built, such as the class of an `hf:` model."""

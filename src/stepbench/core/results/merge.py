@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from stepbench.core.results import warnings as warn
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE, GenerationFigures, Latency, TokenLatency
+from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE, GenerationMetrics, Latency, TokenLatency
 
 NOISY_SPREAD = 0.15
 # A mean and a median this many times apart describe different things.
@@ -63,13 +63,13 @@ def _merged(parts: Sequence[T]) -> T:
     return type(parts[0])(**fields)
 
 
-def _generation(whole: Measurement, firsts: list[float], decode_bytes: float | None) -> GenerationFigures:
+def _generation(whole: Measurement, firsts: list[float], decode_bytes: float | None) -> GenerationMetrics:
     """The prefill gives the first token, so N new tokens have N-1 decode steps."""
     case = whole.work.case
     steps, sequences = (case.new_tokens or 1) - 1, case.batch_size * case.world_size
     first_token = statistics.median(firsts)
     decoding = statistics.median(total - first for total, first in zip(whole.samples, firsts, strict=True))
-    return GenerationFigures(
+    return GenerationMetrics(
         time_to_first_token=first_token,
         prefill_tokens_per_second=sequences * case.seq_len / first_token if case.seq_len else None,
         time_per_output_token=decoding / steps if steps else None,

@@ -30,12 +30,12 @@ def joined(values: Sequence[Sequence[Any]]) -> list[Any]:
     return list(itertools.chain.from_iterable(values))
 
 
-def figure(label: str, unit: Unit, merge: Merge = first, gate: str | None = None) -> Any:
+def metric(label: str, unit: Unit, merge: Merge = first, gate: str | None = None) -> Any:
     """A number that tables and exports show. `gate` is its name in `--gate NAME:LIMIT`."""
-    return field(default=None, metadata={"merge": merge, "figure": (label, unit, gate)})
+    return field(default=None, metadata={"merge": merge, "metric": (label, unit, gate)})
 
 
-def kept(merge: Merge = first) -> Any:
+def hidden_metric(merge: Merge = first) -> Any:
     """A value that is saved and not shown."""
     return field(default=None, metadata={"merge": merge})
 
@@ -50,8 +50,8 @@ class Warmup:
 
 @dataclass(frozen=True)
 class YardstickReadings:
-    kind: str | None = kept()
-    seconds: list[float] | None = kept(joined)
+    kind: str | None = hidden_metric()
+    seconds: list[float] | None = hidden_metric(joined)
     """One for each process."""
 
 
@@ -59,107 +59,109 @@ class YardstickReadings:
 class Counts:
     """Of one untimed step. Equal code gives equal counts."""
 
-    operators: int | None = figure("operators", "count", max, gate="operators")
-    allocated_bytes: int | None = figure("allocated", "bytes", max, gate="allocated")
-    peak_tensor_bytes: int | None = figure("peak tensor memory", "bytes", max, gate="memory")
+    operators: int | None = metric("operators", "count", max, gate="operators")
+    allocated_bytes: int | None = metric("allocated", "bytes", max, gate="allocated")
+    peak_tensor_bytes: int | None = metric("peak tensor memory", "bytes", max, gate="memory")
     """The most that tensors held at once, weights included."""
-    waits: int | None = figure("waits", "count", max, gate="waits")
-    by_operator: dict[str, int] | None = kept()
+    waits: int | None = metric("waits", "count", max, gate="waits")
+    by_operator: dict[str, int] | None = hidden_metric()
     """Calls, by name and then the shapes of the inputs, such as `aten::mm 2x3, 3x4`."""
 
 
 @dataclass(frozen=True)
-class GenerationFigures:
-    time_to_first_token: float | None = figure("first token", "seconds", gate="first-token")
-    prefill_tokens_per_second: float | None = figure("prefill tokens/s", "rate")
-    time_per_output_token: float | None = figure("per output token", "seconds")
-    decode_tokens_per_second: float | None = figure("decode tokens/s", "rate")
-    decode_bytes_per_second: float | None = figure("decode bandwidth", "bytes/s")
+class GenerationMetrics:
+    time_to_first_token: float | None = metric("first token", "seconds", gate="first-token")
+    prefill_tokens_per_second: float | None = metric("prefill tokens/s", "rate")
+    time_per_output_token: float | None = metric("per output token", "seconds")
+    decode_tokens_per_second: float | None = metric("decode tokens/s", "rate")
+    decode_bytes_per_second: float | None = metric("decode bandwidth", "bytes/s")
 
 
 @dataclass(frozen=True)
 class Latency:
     """Of single steps, or in generation of the time to the first token."""
 
-    p50: float | None = figure("p50", "seconds")
-    p90: float | None = figure("p90", "seconds")
-    p99: float | None = figure("p99", "seconds")
+    p50: float | None = metric("p50", "seconds")
+    p90: float | None = metric("p90", "seconds")
+    p99: float | None = metric("p99", "seconds")
 
 
 @dataclass(frozen=True)
 class TokenLatency:
     """Of the time between tokens."""
 
-    p50: float | None = figure("per token p50", "seconds")
-    p90: float | None = figure("per token p90", "seconds")
-    p99: float | None = figure("per token p99", "seconds")
+    p50: float | None = metric("per token p50", "seconds")
+    p90: float | None = metric("per token p90", "seconds")
+    p99: float | None = metric("per token p99", "seconds")
 
 
 @dataclass(frozen=True)
 class Compilation:
-    seconds: float | None = figure("compile time", "seconds", gate="compile")
-    graphs: int | None = figure("graphs", "count")
-    graph_breaks: int | None = figure("graph breaks", "count")
-    recompiles: int | None = kept()
-    output_error: float | None = kept()
+    seconds: float | None = metric("compile time", "seconds", gate="compile")
+    graphs: int | None = metric("graphs", "count")
+    graph_breaks: int | None = metric("graph breaks", "count")
+    recompiles: int | None = hidden_metric()
+    output_error: float | None = hidden_metric()
 
 
 @dataclass(frozen=True)
 class Quantization:
-    torchao_version: str | None = kept()
-    converted_share: float | None = figure("weights converted", "share")
-    weight_bytes: int | None = figure("weights", "bytes")
-    output_error: float | None = figure("error against float", "number")
+    torchao_version: str | None = hidden_metric()
+    converted_share: float | None = metric("weights converted", "share")
+    weight_bytes: int | None = metric("weights", "bytes")
+    output_error: float | None = metric("error against float", "number")
 
 
 @dataclass(frozen=True)
-class RankFigures:
+class RankMetrics:
     """Each list is by rank."""
 
-    devices: list[str] | None = kept()
-    step_seconds: list[float] | None = kept()
-    alone_seconds: list[float] | None = kept()
-    peak_memory_bytes: list[int] | None = kept()
-    weight_bytes: list[int] | None = kept()
-    weights_equal: bool | None = kept()
+    devices: list[str] | None = hidden_metric()
+    step_seconds: list[float] | None = hidden_metric()
+    alone_seconds: list[float] | None = hidden_metric()
+    peak_memory_bytes: list[int] | None = hidden_metric()
+    weight_bytes: list[int] | None = hidden_metric()
+    weights_equal: bool | None = hidden_metric()
 
 
 @dataclass(frozen=True)
 class Telemetry:
-    clock_mhz: float | None = figure("clock MHz", "number")
-    temperature_celsius: float | None = figure("deg C", "number")
-    power_watts: float | None = figure("watts", "number")
-    joules_per_item: float | None = figure("joules per item", "number")
-    throttling: list[str] | None = kept()
+    clock_mhz: float | None = metric("clock MHz", "number")
+    temperature_celsius: float | None = metric("deg C", "number")
+    power_watts: float | None = metric("watts", "number")
+    joules_per_item: float | None = metric("joules per item", "number")
+    throttling: list[str] | None = hidden_metric()
 
 
 @dataclass(frozen=True)
 class Metrics:
-    peak_memory_bytes: float | None = figure("peak memory", "bytes", max)
-    memory_method: int | None = kept()
-    resident_bytes: int | None = figure("resident memory", "bytes", max)
-    device_busy: float | None = figure("GPU busy", "share")
-    share_of_peak: float | None = figure("of peak", "share")
-    flops_per_step: float | None = kept()
-    throughput: float | None = kept()
-    attention_kernels: list[str] | None = kept()
-    skipped_updates: int | None = kept(sum)
-    process_samples: list[int] | None = kept(joined)
-    first_token_seconds: list[float] | None = kept(joined)
-    decode_bytes: float | None = kept()
+    peak_memory_bytes: float | None = metric("peak memory", "bytes", max)
+    memory_method: int | None = hidden_metric()
+    resident_bytes: int | None = metric("resident memory", "bytes", max)
+    leak_bytes_per_step: float | None = hidden_metric(max)
+    """What each step keeps for good. It is 0 if memory was watched and did not grow."""
+    device_busy: float | None = metric("GPU busy", "share")
+    share_of_peak: float | None = metric("of peak", "share")
+    flops_per_step: float | None = hidden_metric()
+    throughput: float | None = hidden_metric()
+    attention_kernels: list[str] | None = hidden_metric()
+    skipped_updates: int | None = hidden_metric(sum)
+    process_samples: list[int] | None = hidden_metric(joined)
+    first_token_seconds: list[float] | None = hidden_metric(joined)
+    decode_bytes: float | None = hidden_metric()
     """The weights and cache that one decode step reads."""
-    latency_seconds: list[float] | None = kept(joined)
-    token_seconds: list[float] | None = kept(joined)
+    latency_seconds: list[float] | None = hidden_metric(joined)
+    token_seconds: list[float] | None = hidden_metric(joined)
     """Merging turns these two into `latency` and `token_latency`, and they are not saved."""
-    warmup: list[Warmup] | None = kept(joined)
+    warmup: list[Warmup] | None = hidden_metric(joined)
     yardstick: YardstickReadings | None = None
     counts: Counts | None = None
-    generation: GenerationFigures | None = None
+    generation: GenerationMetrics | None = None
     latency: Latency | None = None
     token_latency: TokenLatency | None = None
     compile: Compilation | None = None
     quantization: Quantization | None = None
-    ranks: RankFigures | None = None
+    ranks: RankMetrics | None = None
     telemetry: Telemetry | None = None
 
     @property
@@ -169,7 +171,7 @@ class Metrics:
 
 
 @dataclass(frozen=True)
-class Figure:
+class MetricSpec:
     group: str | None
     """The field of `Metrics` that holds it, or None at the top."""
     name: str
@@ -183,13 +185,13 @@ class Figure:
         return value
 
 
-def _figures(kind: Any, group: str | None = None) -> Iterator[Figure]:
+def _figures(kind: Any, group: str | None = None) -> Iterator[MetricSpec]:
     hints = typing.get_type_hints(kind)
     for each in dataclasses.fields(kind):
-        if "figure" in each.metadata:
-            yield Figure(group, each.name, *each.metadata["figure"])
+        if "metric" in each.metadata:
+            yield MetricSpec(group, each.name, *each.metadata["metric"])
         elif not each.metadata:
             yield from _figures(typing.get_args(hints[each.name])[0], each.name)
 
 
-FIGURES = tuple(_figures(Metrics))
+METRICS = tuple(_figures(Metrics))

@@ -47,6 +47,8 @@ class Outcome:
 class Commit:
     id: str
     dirty: bool = False
+    changes: str | None = None
+    """Names the uncommitted changes, which are kept in the cache."""
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,21 @@ from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome
 from stepbench.launch.ab import evidence
 from stepbench.launch.ab.evidence import WrongAnswer
-from stepbench.launch.ab.paired import LONG_STEPS, OURS, THEIRS, BaselineFailed, Pairs, Tally, blame, items
-from stepbench.launch.builds.build import Benchmark
+from stepbench.launch.ab.pairs import (
+    BASELINE,
+    CANDIDATE,
+    LONG_STEPS,
+    BaselineFailed,
+    Pairs,
+    ProcessSamples,
+    blame,
+    items,
+)
+from stepbench.launch.builds.build import BuildTarget
 from stepbench.launch.task import Task, attempt
-from stepbench.verdict import turns
+from stepbench.verdict import paired
 from stepbench.verdict.gate import Gate
-from stepbench.verdict.turns import Finding, Timing
+from stepbench.verdict.paired import Estimate, PairResult
 
 REMEDY = "raise --against-time, or use a quieter machine"
 BY_TOTALS = "one side stalls now and then, so the times are each process's mean, stalls included"
@@ -34,7 +43,7 @@ class Against:
     check_outputs: bool = True
     time_only: bool = False
     """Leave out the answer check, and the gate's checks on other figures."""
-    benchmark: Benchmark | None = None
+    benchmark: BuildTarget | None = None
     """What the other side runs, where its build has a say in that."""
 
     def run(self, ours: Task, theirs: Task, instead: Outcome | None = None) -> Outcome:
@@ -75,22 +84,25 @@ class Against:
     def _compare(self, pairs: Pairs) -> Outcome:
         answer: list[str] = []
 
-        def take(long: bool) -> Timing:
+        def take(long: bool) -> PairResult:
             timing = pairs.take(long)
             if self.benchmark:
-                with blame(THEIRS):
-                    self.benchmark.vet(pairs.tasks[THEIRS].imported)
+                with blame(BASELINE):
+                    self.benchmark.verify_imports(pairs.tasks[BASELINE].imported)
             if not (answer or self.time_only):  # now, so that no time is spent on a wrong one
                 unchecked = "the outputs were not compared (--no-check-outputs)"
                 answer.append(evidence.check_answer(pairs) if self.check_outputs else unchecked)
             return timing
 
         gate = self.gate
-        finding = turns.sequential(take, self.seconds, gate.threshold, gate.cases, self.least_pairs)
-        ours, theirs = pairs.merged(OURS), pairs.merged(THEIRS)
+        finding = paired.sequential(take, self.seconds, gate.threshold, gate.cases, self.least_pairs)
+        ours, theirs = pairs.merged(CANDIDATE), pairs.merged(BASELINE)
         comparison = gate.decide(finding.interval, REMEDY)
         if finding.by_totals:
-            ours, theirs = _as_means(ours, pairs.tallies[OURS]), _as_means(theirs, pairs.tallies[THEIRS])
+            ours, theirs = (
+                _as_means(ours, pairs.tallies[CANDIDATE]),
+                _as_means(theirs, pairs.tallies[BASELINE]),
+            )
         rows, profiled = (
             evidence.profile(pairs, ours.median, finding.interval.ratio, finding.by_totals)
             if comparison.verdict == "slower"
@@ -112,7 +124,7 @@ class Against:
             ],
             operators=rows,
             environment=[
-                *differences(machines[THEIRS], machines[OURS], theirs, ours),
+                *differences(machines[BASELINE], machines[CANDIDATE], theirs, ours),
                 *ours.work.differences(theirs.work),
             ],
         )
@@ -121,9 +133,9 @@ class Against:
 
 
 def _notes(
-    pairs: Pairs, finding: Finding, comparison: Comparison, ours: Measurement, theirs: Measurement
+    pairs: Pairs, finding: Estimate, comparison: Comparison, ours: Measurement, theirs: Measurement
 ) -> list[str]:
-    notes = [f"{len(pairs.tallies[OURS])} process pairs"]
+    notes = [f"{len(pairs.tallies[CANDIDATE])} process pairs"]
     if pairs.alternates:
         notes.append(f"{pairs.alternates}, so whole processes alternated; this is noisier")
     if finding.by_totals:
@@ -147,7 +159,7 @@ def _notes(
     return notes
 
 
-def _as_means(whole: Measurement, tallies: Sequence[Tally]) -> Measurement:
+def _as_means(whole: Measurement, tallies: Sequence[ProcessSamples]) -> Measurement:
     """With one sample for each process, so that the median holds the stalls as the ratio does."""
     firsts = [tally.measurement.metrics.first_token_seconds for tally in tallies]
     whole = replace(

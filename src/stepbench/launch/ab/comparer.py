@@ -15,7 +15,7 @@ from stepbench.launch import preflight
 from stepbench.launch.ab import sameness
 from stepbench.launch.ab.against import Against
 from stepbench.launch.ab.side import Side
-from stepbench.launch.builds.overlay import Progress
+from stepbench.launch.builds.layered_venv import Progress
 from stepbench.launch.builds.packages import Packages
 from stepbench.launch.task import Task
 from stepbench.launch.workers.launcher import Launcher

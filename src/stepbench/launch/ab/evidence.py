@@ -11,7 +11,7 @@ from typing import Any
 
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results.comparison import OperatorChange
-from stepbench.launch.ab.paired import LONG_STEPS, OURS, SIDES, THEIRS, Pairs, alone, briefly
+from stepbench.launch.ab.pairs import BASELINE, CANDIDATE, LONG_STEPS, SIDES, Pairs, alone, briefly
 from stepbench.launch.workers.process import Worker
 from stepbench.verdict import operators
 from stepbench.verdict.operators import Table
@@ -54,9 +54,9 @@ def _compare_answers(pairs: Pairs, worker_of: Callable[[int], AbstractContextMan
     precision = max(ours.case.precision, theirs.case.precision, key=FINEST_FIRST.index)
     with tempfile.TemporaryDirectory(prefix="stepbench-") as folder:
         shared = {"path": str(Path(folder) / "answer.pt"), "precision": precision}
-        with worker_of(OURS) as worker:
+        with worker_of(CANDIDATE) as worker:
             worker.call("export_answer", job=ours.job, **shared)
-        with worker_of(THEIRS) as worker:
+        with worker_of(BASELINE) as worker:
             return worker.call("compare_answer", job=theirs.job, **shared)
 
 
@@ -80,4 +80,4 @@ def profile(
                     tables[side].extend(worker.call("operators", **asked) for _ in range(PROFILE_TURNS))
     except CaseFailed as failure:
         return [], [f"the profile failed: {failure.reason}"]
-    return operators.explain(tables[THEIRS], tables[OURS], step_seconds * (1 - 1 / ratio))
+    return operators.explain(tables[BASELINE], tables[CANDIDATE], step_seconds * (1 - 1 / ratio))

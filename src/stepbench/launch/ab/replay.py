@@ -18,8 +18,8 @@ from stepbench.launch.ab.against import BY_TOTALS, Against
 from stepbench.launch.ab.options import seconds_of
 from stepbench.launch.ab.side import Side
 from stepbench.launch.builds.commit import Commit
-from stepbench.launch.builds.import_roots import Mirror
-from stepbench.launch.builds.overlay import Progress
+from stepbench.launch.builds.import_roots import PathMap
+from stepbench.launch.builds.layered_venv import Progress
 from stepbench.launch.builds.packages import canonical
 from stepbench.launch.builds.repository import Repository
 from stepbench.launch.task import Task
@@ -98,8 +98,8 @@ class Replay:
         return commit
 
     @property
-    def _mirror(self) -> Mirror:
-        return Mirror(self._repository.tree, self._repository.tree)
+    def _mirror(self) -> PathMap:
+        return PathMap(self._repository.tree, self._repository.tree)
 
     @cached_property
     def _own_packages(self) -> set[str]:

@@ -6,19 +6,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from stepbench.core.cases.spec import ModelSpec
-from stepbench.launch.builds.build import Benchmark, Built
+from stepbench.launch.builds.build import BuildEnvironment, BuildTarget
 from stepbench.launch.task import Task
 from stepbench.launch.workers.launcher import Launcher
 
 
 class Side:
-    def __init__(self, built: Built | None, variables: Mapping[str, str], ours: Launcher) -> None:
+    def __init__(self, built: BuildEnvironment | None, variables: Mapping[str, str], ours: Launcher) -> None:
         """Without a build or variables, it shares our workers' server."""
-        self.built = built or Built(ours.python)
+        self.built = built or BuildEnvironment(ours.python)
         self._shared = built is None and not variables
         self.launcher = ours if self._shared else self.built.launcher(variables, ours.timeout)
 
-    def task(self, ours: Task, spec: ModelSpec | None = None) -> tuple[Task, Benchmark]:
+    def task(self, ours: Task, spec: ModelSpec | None = None) -> tuple[Task, BuildTarget]:
         benchmark = self.built.benchmark(spec or ours.spec)
         return replace(ours, launcher=self.launcher, spec=benchmark.spec, imported=set()), benchmark
 

@@ -14,16 +14,16 @@ from typing import Any
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results.comparison import OperatorChange
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.metrics import Figure
+from stepbench.core.results.metrics import MetricSpec
 from stepbench.launch.ab import evidence
-from stepbench.launch.ab.paired import OURS, THEIRS, BaselineFailed, Pairs
+from stepbench.launch.ab.pairs import BASELINE, CANDIDATE, BaselineFailed, Pairs
 from stepbench.launch.ab.side import Side
-from stepbench.launch.builds.build import Benchmark, Build
-from stepbench.launch.builds.overlay import Progress
+from stepbench.launch.builds.build import Build, BuildTarget
+from stepbench.launch.builds.layered_venv import Progress
 from stepbench.launch.task import Task
 from stepbench.store.files import read_json, write_atomically
 from stepbench.verdict.bisection import Broken
-from stepbench.verdict.turns import Timing
+from stepbench.verdict.paired import PairResult
 
 # Each holds an imported torch. The good build and the two that the search is deciding between stay.
 LIVE_BUILDS = 3
@@ -50,12 +50,17 @@ class Record:
 
 class Probes:
     def __init__(
-        self, builds: Sequence[Build], task: Task, figure: Figure | None, record: Record, progress: Progress
+        self,
+        builds: Sequence[Build],
+        task: Task,
+        figure: MetricSpec | None,
+        record: Record,
+        progress: Progress,
     ) -> None:
         """`figure` is what to compare, or None for time."""
         self._builds, self._task, self._figure = builds, task, figure
         self._record, self._progress = record, progress
-        self._sides: dict[int, tuple[Side, Task, Benchmark]] = {}
+        self._sides: dict[int, tuple[Side, Task, BuildTarget]] = {}
         self._pairs: dict[tuple[int, int], Pairs] = {}
 
     def __enter__(self) -> Probes:
@@ -70,8 +75,10 @@ class Probes:
         """Why each build that was tried does not run."""
         return dict(self._record.results["broken"])
 
-    def pair(self, base: int, probe: int, long: bool) -> Timing:
-        return Timing(**self._record.next(f"{base} {probe}", lambda: asdict(self._pair(base, probe, long))))
+    def pair(self, base: int, probe: int, long: bool) -> PairResult:
+        return PairResult(
+            **self._record.next(f"{base} {probe}", lambda: asdict(self._pair(base, probe, long)))
+        )
 
     def count(self, index: int) -> float:
         """A figure that is the same in every process."""
@@ -84,10 +91,10 @@ class Probes:
         """The later build's measurement and the earlier's, the operators that grew, and notes."""
         with Pairs(self._use(probe), self._use(base)) as pairs:
             self._take(pairs, base, probe, long=False)
-            new, old = pairs.merged(OURS), pairs.merged(THEIRS)
+            new, old = pairs.merged(CANDIDATE), pairs.merged(BASELINE)
             return new, old, *evidence.profile(pairs, new.median)
 
-    def _pair(self, base: int, probe: int, long: bool) -> Timing:
+    def _pair(self, base: int, probe: int, long: bool) -> PairResult:
         tasks = [replace(t, budget=replace(t.budget, counts=False)) for t in map(self._use, (probe, base))]
         with self._pairs.setdefault((base, probe), Pairs(*tasks)) as pairs:
             timing = self._take(pairs, base, probe, long and not self._figure)
@@ -96,12 +103,12 @@ class Probes:
                 self._figure_of(task.merged([tallies[-1].measurement]), index)
                 for task, tallies, index in zip(tasks, pairs.tallies, (probe, base), strict=True)
             )
-            timing = Timing(math.log(new / old), math.log(new / old), seconds=timing.seconds)
+            timing = PairResult(math.log(new / old), math.log(new / old), seconds=timing.seconds)
         names = self._builds[probe].label, self._builds[base].label
         self._progress(f"  {names[0]} against {names[1]}: {math.expm1(timing.typical):+.1%}")
         return timing
 
-    def _take(self, pairs: Pairs, base: int, probe: int, long: bool) -> Timing:
+    def _take(self, pairs: Pairs, base: int, probe: int, long: bool) -> PairResult:
         with self._blaming(probe):
             try:
                 timing = pairs.take(long)
@@ -130,7 +137,7 @@ class Probes:
     def _vet(self, index: int) -> None:
         _, task, benchmark = self._sides[index]
         with self._blaming(index):
-            benchmark.vet(task.imported)
+            benchmark.verify_imports(task.imported)
 
     def _use(self, index: int) -> Task:
         if index in self.broken:

@@ -14,7 +14,7 @@ from stepbench.core.results.run import Outcome
 from stepbench.launch.bisect.probes import Probes, Record
 from stepbench.launch.builds import cache
 from stepbench.launch.builds.build import Build
-from stepbench.launch.builds.overlay import Progress
+from stepbench.launch.builds.layered_venv import Progress
 from stepbench.launch.task import Task
 from stepbench.verdict import bisection
 from stepbench.verdict.bisection import Broken, Suspect

@@ -11,18 +11,18 @@ from pathlib import Path
 
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
-from stepbench.launch.builds.overlay import Progress
+from stepbench.launch.builds.layered_venv import Progress
 from stepbench.launch.workers.launcher import Launcher
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class BuildTarget:
     """One of our benchmarks, as a build runs it."""
 
     spec: ModelSpec
     notes: tuple[str, ...] = ()
 
-    def vet(self, imported: set[str]) -> None:
+    def verify_imports(self, imported: set[str]) -> None:
         """Raises CaseFailed if these files show that it did not run the build's code."""
 
     def explain(self, failure: CaseFailed) -> CaseFailed:
@@ -31,7 +31,7 @@ class Benchmark:
 
 
 @dataclass(frozen=True)
-class Built:
+class BuildEnvironment:
     python: str
     variables: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -42,8 +42,8 @@ class Built:
             merged["PYTHONPATH"] += os.pathsep + self.variables["PYTHONPATH"]
         return Launcher(self.python, merged, timeout)
 
-    def benchmark(self, spec: ModelSpec) -> Benchmark:
-        return Benchmark(spec)
+    def benchmark(self, spec: ModelSpec) -> BuildTarget:
+        return BuildTarget(spec)
 
 
 class Build(abc.ABC):
@@ -58,7 +58,7 @@ class Build(abc.ABC):
         return self.label
 
     @abc.abstractmethod
-    def make(self, progress: Progress) -> Built:
+    def make(self, progress: Progress) -> BuildEnvironment:
         """From the cache, if it was made before."""
 
 
@@ -82,5 +82,5 @@ class Interpreter(Build):
     def label(self) -> str:
         return self.path
 
-    def make(self, progress: Progress) -> Built:
-        return Built(self.path)
+    def make(self, progress: Progress) -> BuildEnvironment:
+        return BuildEnvironment(self.path)

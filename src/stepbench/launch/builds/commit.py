@@ -15,9 +15,9 @@ from stepbench.catalog.registry import Catalog
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.launch.builds import cache
-from stepbench.launch.builds.build import Benchmark, Build, Built
-from stepbench.launch.builds.import_roots import Mirror
-from stepbench.launch.builds.overlay import Overlay, Progress
+from stepbench.launch.builds.build import Build, BuildEnvironment, BuildTarget
+from stepbench.launch.builds.import_roots import PathMap
+from stepbench.launch.builds.layered_venv import LayeredVenv, Progress
 from stepbench.launch.builds.repository import Repository
 from stepbench.launch.workers.launcher import Launcher
 from stepbench.store.files import write_atomically
@@ -47,24 +47,24 @@ class Commit(Build):
             self.repository.check_out(self.id, folder / "tree")
             if self.command:
                 progress(f"building {self.label}")
-                overlay = Overlay(folder / "env")
-                overlay.create()
-                overlay.run(
+                layered = LayeredVenv(folder / "env")
+                layered.create()
+                layered.run(
                     ["sh", "-c", self.command], f"the build of {self.label}", progress, folder / "tree"
                 )
 
         key = [tree, self.identity, [sys.executable, _torch_version()] if self.command else None]
         folder = cache.Entry.of("git", key).ensure(f"git:{self.id[:10]} of {tree}", check_out)
-        mirror = Mirror(tree, folder / "tree")
-        copies = [each.name for each, _, editable in mirror.installed() if not editable]
+        paths = PathMap(tree, folder / "tree")
+        copies = [each.name for each, _, editable in paths.installed() if not editable]
         return Checkout(
-            python=str(Overlay(folder / "env").python) if self.command else sys.executable,
-            variables={"PYTHONPATH": mirror.python_path()},
+            python=str(LayeredVenv(folder / "env").python) if self.command else sys.executable,
+            variables={"PYTHONPATH": paths.python_path()},
             notes=tuple(
                 f"our side's {name} is installed as a copy, which may lag the tree" for name in copies
             ),
             commit=self,
-            mirror=mirror,
+            paths=paths,
         )
 
 
@@ -74,47 +74,47 @@ def _torch_version() -> list[str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Checkout(Built):
+class Checkout(BuildEnvironment):
     commit: Commit
-    mirror: Mirror
+    paths: PathMap
 
     def launcher(self, variables: Mapping[str, str], timeout: float) -> Launcher:
         """It starts in the checkout, so that a relative path does not lead it to our files."""
-        here = self.mirror.of(Path.cwd().resolve())
+        here = self.paths.of(Path.cwd().resolve())
         folder = next(each for each in (here, *here.parents) if each.is_dir())
-        script = self.mirror.checkout.parent / f"python-{cache.digest([self.python, folder])}"
+        script = self.paths.checkout.parent / f"python-{cache.digest([self.python, folder])}"
         text = f'#!/bin/sh\ncd {shlex.quote(str(folder))} && exec {shlex.quote(self.python)} "$@"\n'
         if not os.access(script, os.X_OK):
             write_atomically(script, os.fsencode(text))
             script.chmod(0o755)
-        return Built(str(script), self.variables).launcher(variables, timeout)
+        return BuildEnvironment(str(script), self.variables).launcher(variables, timeout)
 
-    def benchmark(self, spec: ModelSpec) -> Benchmark:
-        path, mirror = Path(spec.path).resolve(), self.mirror
-        roots = tuple(root for folder in spec.import_paths for root in mirror.roots(folder))
+    def benchmark(self, spec: ModelSpec) -> BuildTarget:
+        path, paths = Path(spec.path).resolve(), self.paths
+        roots = tuple(root for folder in spec.import_paths for root in paths.roots(folder))
         if own := self._own_version(spec, path):
-            return CommitBenchmark(replace(own, import_paths=roots), checkout=self)
+            return CommitTarget(replace(own, import_paths=roots), checkout=self)
         note = f"the other side has no benchmark {spec.name}, so it ran ours on its own code"
-        if mirror.holds(path) and self._has(path.parent):
+        if paths.holds(path) and self._has(path.parent):
             # Among its own neighbours, under a name that no file of the commit can import by accident.
             source = path.read_bytes()
-            copy = mirror.of(path).with_name(f"_ours_{cache.digest(source)}_{path.name}")
+            copy = paths.of(path).with_name(f"_ours_{cache.digest(source)}_{path.name}")
             write_atomically(copy, source)
             module = spec.module and "".join((*spec.module.rpartition(".")[:2], copy.stem))
             spec = replace(spec, path=str(copy), module=module, import_paths=roots)
-            return CommitBenchmark(spec, (note,), checkout=self, borrowed=copy)
+            return CommitTarget(spec, (note,), checkout=self, borrowed=copy)
         spec = replace(spec, import_paths=tuple(dict.fromkeys((*roots, *spec.import_paths))))
-        borrowed = path.parent if mirror.holds(path) else path
-        return CommitBenchmark(spec, (note,), checkout=self, borrowed=borrowed)
+        borrowed = path.parent if paths.holds(path) else path
+        return CommitTarget(spec, (note,), checkout=self, borrowed=borrowed)
 
     def _has(self, path: Path) -> bool:
         """By git's word, or as a submodule's file."""
-        return self.commit.repository.has(self.commit.id, path) or self.mirror.of(path).exists()
+        return self.commit.repository.has(self.commit.id, path) or self.paths.of(path).exists()
 
     def _own_version(self, spec: ModelSpec, path: Path) -> ModelSpec | None:
-        if not self.mirror.holds(path):
+        if not self.paths.holds(path):
             return None
-        theirs = self.mirror.of(path)
+        theirs = self.paths.of(path)
         if spec.function == ModelSpec.function and not spec.module and ":" not in spec.name:
             try:
                 listed = Catalog([str(theirs.parent)]).models.get(spec.name.lower())
@@ -128,24 +128,24 @@ class Checkout(Built):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CommitBenchmark(Benchmark):
+class CommitTarget(BuildTarget):
     checkout: Checkout = field(repr=False)
     borrowed: Path | None = None
     """The file or folder of ours that it runs, having none of its own."""
 
-    def vet(self, imported: set[str]) -> None:
-        mirror, borrowed = self.checkout.mirror, self.borrowed
+    def verify_imports(self, imported: set[str]) -> None:
+        paths, borrowed = self.checkout.paths, self.borrowed
         files = [
             path for path in map(Path, sorted(imported)) if not (borrowed and path.is_relative_to(borrowed))
         ]
-        leaked = list(filter(mirror.holds, files))
-        its_own = [path for path in map(mirror.of, files) if path.is_relative_to(mirror.checkout)]
+        leaked = list(filter(paths.holds, files))
+        its_own = [path for path in map(paths.of, files) if path.is_relative_to(paths.checkout)]
         if borrowed and not any(path.exists() and path.stat().st_size for path in its_own):
             raise CaseFailed("skipped", "it lacks the benchmark, and ours runs none of its code")
         for path in leaked:
             raise CaseFailed(
                 "invalid",
-                f"it loaded {path.relative_to(mirror.tree)} from our tree, so it is refused; if that file is "
+                f"it loaded {path.relative_to(paths.tree)} from our tree, so it is refused; if that file is "
                 "built, give a build command, and if the code puts a fixed folder on sys.path, make it relative",
             )
 

@@ -17,7 +17,7 @@ from stepbench.launch.builds import cache
 
 
 @dataclass(frozen=True)
-class Mirror:
+class PathMap:
     tree: Path
     checkout: Path
 

@@ -14,8 +14,8 @@ from packaging.requirements import Requirement
 
 from stepbench.core.errors import UsageError
 from stepbench.launch.builds import cache
-from stepbench.launch.builds.build import Build, Built
-from stepbench.launch.builds.overlay import Overlay, Progress, without_credentials
+from stepbench.launch.builds.build import Build, BuildEnvironment
+from stepbench.launch.builds.layered_venv import LayeredVenv, Progress, without_credentials
 
 # A comma also joins one requirement's bounds, and its extras.
 SEPARATOR = re.compile(r",(?!\s*[<>=!~])(?![^\[]*\])")
@@ -52,42 +52,44 @@ class Packages(Build):
         sources = [os.environ.get(f"PIP_{name}") for name in ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS")]
         return cache.digest([self.requirements, files, sources])
 
-    def make(self, progress: Progress) -> Built:
+    def make(self, progress: Progress) -> BuildEnvironment:
         ours = sorted({f"{each.name} {each.version}" for each in importlib.metadata.distributions()})
         entry = cache.Entry.of("pip", [self.identity, sys.executable, ours])
-        overlay = Overlay(entry.ensure(self.label, lambda folder: self._install(Overlay(folder), progress)))
+        layered = LayeredVenv(
+            entry.ensure(self.label, lambda folder: self._install(LayeredVenv(folder), progress))
+        )
         notes = [
             f"warning: the other side keeps our {name}, which needs {needed}; add a release that fits"
-            for name, needed in _misfits(overlay).items()
+            for name, needed in _misfits(layered).items()
         ]
-        if not _installed(overlay).keys() - {"pip", "setuptools"}:
+        if not _installed(layered).keys() - {"pip", "setuptools"}:
             notes.append(f"warning: our packages satisfy {self.label}, so both sides have the same ones")
         # Before PYTHONPATH, where ours may come from.
-        path = os.pathsep.join(filter(None, [str(overlay.packages), os.environ.get("PYTHONPATH")]))
-        return Built(str(overlay.python), {"PYTHONPATH": path}, tuple(notes))
+        path = os.pathsep.join(filter(None, [str(layered.packages), os.environ.get("PYTHONPATH")]))
+        return BuildEnvironment(str(layered.python), {"PYTHONPATH": path}, tuple(notes))
 
-    def _install(self, overlay: Overlay, progress: Progress) -> None:
+    def _install(self, layered: LayeredVenv, progress: Progress) -> None:
         def pip(*wanted: str) -> None:
-            command = [str(overlay.python), "-m", "pip", "install", *QUIET, *wanted]
-            overlay.run(command, f"pip, for {self.label},", progress)
+            command = [str(layered.python), "-m", "pip", "install", *QUIET, *wanted]
+            layered.run(command, f"pip, for {self.label},", progress)
 
-        progress(f"building {self.label} in {overlay.folder}")
-        overlay.create()
+        progress(f"building {self.label} in {layered.folder}")
+        layered.create()
         pip(*self.requirements)
-        if misfits := _misfits(overlay):
+        if misfits := _misfits(layered):
             progress(f"finding releases of {', '.join(misfits)} that fit")
             with contextlib.suppress(UsageError):  # the case may not use them, and a note says what is left
-                pip(*misfits, *(f"{name}=={version}" for name, version in _installed(overlay).items()))
+                pip(*misfits, *(f"{name}=={version}" for name, version in _installed(layered).items()))
 
 
-def _installed(overlay: Overlay) -> dict[str, str]:
-    found = importlib.metadata.distributions(path=[str(overlay.packages)])
+def _installed(layered: LayeredVenv) -> dict[str, str]:
+    found = importlib.metadata.distributions(path=[str(layered.packages)])
     return {canonical(each.name): each.version for each in found}
 
 
-def _misfits(overlay: Overlay) -> dict[str, str]:
+def _misfits(layered: LayeredVenv) -> dict[str, str]:
     """Those of ours that need what was replaced, as torchvision needs its own torch. The user's projects stay."""
-    replaced, found = _installed(overlay), {}
+    replaced, found = _installed(layered), {}
     for each in importlib.metadata.distributions():
         if canonical(each.name) in replaced or each.read_text("direct_url.json"):
             continue

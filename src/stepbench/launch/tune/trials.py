@@ -16,7 +16,7 @@ from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE
 from stepbench.core.results.run import Outcome
 from stepbench.launch.ab.against import Against
-from stepbench.launch.ab.paired import BaselineFailed, Pairs
+from stepbench.launch.ab.pairs import BaselineFailed, Pairs
 from stepbench.launch.sweep import Sweep
 from stepbench.launch.task import Task
 from stepbench.launch.tune.bounds import Bound

@@ -10,7 +10,7 @@ from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE
 from stepbench.launch import signals
 from stepbench.launch.ab import evidence
-from stepbench.launch.ab.paired import Pairs
+from stepbench.launch.ab.pairs import Pairs
 from stepbench.launch.tune.search import Search, Step
 from stepbench.launch.tune.space import Setting
 from stepbench.launch.tune.trials import Trial, Trials

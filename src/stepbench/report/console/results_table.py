@@ -11,7 +11,7 @@ from typing import Any
 from stepbench.core import wire
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.metrics import FIGURES, Figure
+from stepbench.core.results.metrics import METRICS, MetricSpec
 from stepbench.core.results.run import FAILED_STATUSES, STATUSES, Outcome
 from stepbench.report import blocks, figures
 from stepbench.report.escape import one_line
@@ -37,7 +37,7 @@ def environment_line(environment: Environment | dict[str, Any]) -> str:
 
 def results(outcomes: Sequence[Outcome]) -> list[str]:
     measured = [each.measurement for each in outcomes if each.measurement and each.status == "measured"]
-    groups = [_group(group, measured) for group in dict.fromkeys(f.group for f in FIGURES) if group]
+    groups = [_group(group, measured) for group in dict.fromkeys(f.group for f in METRICS) if group]
     return blocks.render(
         [_main(measured), *groups, _ranks(measured), _built(measured), _warnings(measured), _absent(outcomes)]
     )
@@ -55,10 +55,10 @@ def _table(subject: str, columns: Columns, measured: list[Measurement]) -> Table
 
 
 def _figure_columns(group: str | None) -> Columns:
-    def column(shown: Figure) -> Callable[[Measurement], str]:
+    def column(shown: MetricSpec) -> Callable[[Measurement], str]:
         return lambda each: figures.cell(shown, shown.of(each.metrics), each.metrics.trusted_peak is not None)
 
-    return {f">{each.label}": column(each) for each in FIGURES if each.group == group}
+    return {f">{each.label}": column(each) for each in METRICS if each.group == group}
 
 
 def _main(measured: list[Measurement]) -> Table:
@@ -91,7 +91,7 @@ def _group(group: str, measured: list[Measurement]) -> Table:
     if group == "quantization":
         columns[">speed-up over float"] = lambda each: times(_speed_up(each, measured, quantize=None))
     own = [
-        each for each in measured if any(f.of(each.metrics) is not None for f in FIGURES if f.group == group)
+        each for each in measured if any(f.of(each.metrics) is not None for f in METRICS if f.group == group)
     ]
     return _table(group.replace("_", " "), columns, own)
 

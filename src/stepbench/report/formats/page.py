@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from plotly.offline import get_plotlyjs
 
 from stepbench.core.cases.axes import MODES, PRECISIONS
-from stepbench.core.results.metrics import FIGURES
+from stepbench.core.results.metrics import METRICS
 from stepbench.report import figures
 from stepbench.report.page.content import Report
 from stepbench.report.page.results import phrases
@@ -92,7 +92,7 @@ def _columns(rows: list[Row]) -> dict[str, Any]:
         | _column(
             (row.figures[index] for row in rows), figure.unit, DIGITS if figure.unit == "count" else digits
         )
-        for index, (figure, header) in enumerate(zip(FIGURES, HEADERS, strict=True))
+        for index, (figure, header) in enumerate(zip(METRICS, HEADERS, strict=True))
         if any(row.figures[index] is not None for row in rows)
     ]
     return {

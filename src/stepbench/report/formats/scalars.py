@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stepbench.core.errors import UsageError
-from stepbench.core.results.metrics import FIGURES
+from stepbench.core.results.metrics import METRICS
 from stepbench.report import figures
 from stepbench.report.grouping import grouped
 from stepbench.report.page.content import Report
@@ -60,7 +60,7 @@ def _scalars(row: Row) -> Iterator[tuple[str, float]]:
     yield f"{name}/median_ms", row.median * 1e3
     if row.throughput:
         yield f"{name}/throughput", row.throughput
-    for figure, value in zip(FIGURES, row.figures, strict=True):
+    for figure, value in zip(METRICS, row.figures, strict=True):
         if value is not None:
             doubt = "_may_be_too_high" * (figure is figures.PEAK and row.peak_is_doubtful)
             yield f"{name}/{figures.export_name(figure)}{doubt}", figures.export_value(figure, value)

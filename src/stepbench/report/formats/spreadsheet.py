@@ -10,7 +10,7 @@ from typing import Any
 
 from stepbench.core.cases.axes import AXES
 from stepbench.core.results.comparison import Comparison
-from stepbench.core.results.metrics import FIGURES
+from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.work import UNKNOWN
 from stepbench.report import figures
 from stepbench.report.escape import csv_cell
@@ -29,7 +29,7 @@ FIRST_COLUMNS = (
     *("name", "date", "status", "reason", "verdict", "ratio", "ratio_low", "ratio_high", "warnings"),
     *("commit", "step_ms", "device_hardware", "peak_memory_may_be_too_high"),
 )
-FIGURE_COLUMNS = tuple(map(figures.export_name, FIGURES))
+FIGURE_COLUMNS = tuple(map(figures.export_name, METRICS))
 COLUMNS = tuple(dict.fromkeys([*FIRST_COLUMNS, *AXES, *FIGURE_COLUMNS]))
 
 
@@ -67,7 +67,7 @@ def _outcome(source: Source, name: str, judged: Comparison | None) -> dict[str, 
 def _measured(row: Row) -> dict[str, Any]:
     setup, (q1, q3) = row.example.setup, row.quartiles or (None, None)
     times = {"median": row.median, "step": row.seconds, "q1": q1, "q3": q3}
-    known = zip(FIGURE_COLUMNS, FIGURES, row.figures, strict=True)
+    known = zip(FIGURE_COLUMNS, METRICS, row.figures, strict=True)
     return {
         **_outcome(row.source, row.name, row.comparison),
         **{

@@ -47,7 +47,7 @@ def _fields(kind: Any, whole: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(kind)
     fields = {name: _saved(hint, whole) for name, hint in hints.items()}
     for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
-        if "number" in field.metadata.get("figure", ())[1:2]:  # such as a temperature
+        if "number" in field.metadata.get("metric", ())[1:2]:  # such as a temperature
             fields[field.name] = Signed
     return {name: _SPECIAL.get((kind.__name__, name), hint) for name, hint in fields.items()}
 

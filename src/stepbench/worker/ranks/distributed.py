@@ -21,11 +21,11 @@ from stepbench.core.results.measurement import Measurement
 from stepbench.worker import device as devices
 from stepbench.worker.ranks.group import GroupRanks
 from stepbench.worker.ranks.watchdog import Watchdog
-from stepbench.worker.timing.bench import Bench
+from stepbench.worker.timing.runner import BenchmarkRunner
 
 BACKENDS = {"cpu": "gloo", "cuda": "nccl", "xpu": "xccl"}
 LOST_PEER = re.compile(r"gloo|nccl|Connection (closed|reset)|Broken pipe", re.I)
-Afterwards = Callable[[Bench], list[str]]
+Afterwards = Callable[[BenchmarkRunner], list[str]]
 """Runs on each rank after the samples, to profile."""
 
 
@@ -70,7 +70,7 @@ def run_rank(
     watchdog = Watchdog([dist.group.WORLD, ranks.group], timeout, give_up)
     try:
         watchdog.lenient = device.type != "cpu" or case.backend != "eager"
-        bench = Bench(job.spec, replace(case, device=str(device)), job.budget, ranks)
+        bench = BenchmarkRunner(job.spec, replace(case, device=str(device)), job.budget, ranks)
         watchdog.lenient = case.backend != "eager"  # checking the output may compile again
         measurement = bench.measure()
         lines = afterwards(bench) if afterwards else []

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from stepbench.core.errors import CaseFailed
 from stepbench.core.results import warnings as warn
-from stepbench.core.results.metrics import RankFigures
+from stepbench.core.results.metrics import RankMetrics
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.worker import device as devices
 from stepbench.worker.step.workload import Workload
@@ -36,13 +36,13 @@ class Ranks:
     def report(
         self, workload: Workload, samples: list[list[float]], peak: float | None = None
     ) -> tuple[dict[str, Any], list[CaseWarning]]:
-        """The fields of `RankFigures`, and warnings. `peak` is this rank's peak memory over the samples.
+        """The fields of `RankMetrics`, and warnings. `peak` is this rank's peak memory over the samples.
 
         Call it last: it leaves the ranks' weights different.
         """
         peaks, weights = zip(*self.gather([peak or 0, workload.weight_bytes]), strict=True)
         steps = [statistics.median(times) for times in zip(*samples, strict=True)]
-        figures = RankFigures(
+        figures = RankMetrics(
             devices=self.names(workload.device),
             step_seconds=steps,
             peak_memory_bytes=list(map(int, peaks)) if all(peaks) else None,

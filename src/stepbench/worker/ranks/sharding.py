@@ -17,7 +17,7 @@ from stepbench.core.cases.case import Case
 from stepbench.core.cases.model import Model
 from stepbench.core.errors import Skip
 from stepbench.worker.ranks.partial_weights import PartialWeights
-from stepbench.worker.step.building import modules
+from stepbench.worker.step import modules
 
 # A smaller layer is not worth a collective of its own, and is gathered with the rest of the model.
 LEAST_BLOCK_SHARE, LEAST_BLOCK_WEIGHTS = 0.01, 1_000_000

@@ -8,7 +8,7 @@ import torch
 
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import Skip
-from stepbench.worker.step.building import modules
+from stepbench.worker.step import modules
 
 
 def devices_of(case: Case, device: torch.device, device_ids: Sequence[int]) -> list[torch.device]:

@@ -14,8 +14,7 @@ from stepbench.core.errors import Skip, UsageError
 from stepbench.core.messages import failures
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.worker.ranks import sharding
-from stepbench.worker.step.backends import aot_inductor, cuda_graphs
-from stepbench.worker.step.building import modules
+from stepbench.worker.step import aot_inductor, cuda_graphs, modules
 
 if TYPE_CHECKING:
     from stepbench.worker.step.workload import Workload

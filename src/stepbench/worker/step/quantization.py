@@ -18,8 +18,7 @@ from stepbench.core.results.warnings import CaseWarning
 from stepbench.worker import device as devices
 from stepbench.worker import tensors
 from stepbench.worker.checks import values
-from stepbench.worker.step import model_file
-from stepbench.worker.step.building import modules
+from stepbench.worker.step import model_file, modules
 from stepbench.worker.step.precision import PRECISIONS
 
 # torchao leaves alone a layer whose width the group does not divide, so each takes the largest that does.

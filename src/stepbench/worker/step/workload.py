@@ -24,9 +24,18 @@ from stepbench.worker import device as devices
 from stepbench.worker import tensors
 from stepbench.worker.ranks import wrapping
 from stepbench.worker.ranks.sharding import Sharder
-from stepbench.worker.step import calibration, compiler, model_file, precision, quantization
-from stepbench.worker.step.backends import cuda_graphs
-from stepbench.worker.step.building import batches, fit, modules, refusals
+from stepbench.worker.step import (
+    batches,
+    calibration,
+    compiler,
+    cuda_graphs,
+    fit,
+    model_file,
+    modules,
+    precision,
+    quantization,
+    refusals,
+)
 from stepbench.worker.step.grad_mode import GradMode
 from stepbench.worker.step.updater import Updater
 

@@ -18,7 +18,7 @@ from stepbench.report.page.results.rows import Row
 from stepbench.report.page.results.sources import Source, short
 
 if TYPE_CHECKING:
-    from stepbench.verdict.steps import Step
+    from stepbench.verdict.change_points import ChangePoint
 
 # The runs on each side of a change of work whose median stands for that side.
 NEIGHBOURS = 5
@@ -51,7 +51,7 @@ class Event:
     between: tuple[Source, Source] | None = None
     """The last run that is surely from before it, and the first that is surely from after."""
     quantity: Quantity | None = None
-    step: Step | None = None
+    step: ChangePoint | None = None
 
     @property
     def commits(self) -> str:
@@ -73,12 +73,12 @@ def changed_environment(before: Row, after: Row) -> list[str]:
 
 
 def _steps(rows: Sequence[Row], quantity: Quantity, sharing: int) -> Iterator[Event]:
-    from stepbench.verdict.steps import (
-        find_steps,  # scipy is slow to import, and most reports have no history
+    from stepbench.verdict.change_points import (
+        find_change_points,  # scipy is slow to import, and most reports have no history
     )
 
     known = [row for row in rows if quantity.of(row)]
-    for step in find_steps([quantity.of(row) or 0 for row in known], sharing):
+    for step in find_change_points([quantity.of(row) or 0 for row in known], sharing):
         before, after = known[step.earliest - 1], known[step.latest]
         way = quantity.more if step.ratio > 1 else quantity.less
         facts = [f"{quantity.form(step.before)} -> {quantity.form(step.after)}"]

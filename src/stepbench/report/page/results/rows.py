@@ -10,7 +10,7 @@ from stepbench.core.cases.device import Device
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.metrics import FIGURES, Figure
+from stepbench.core.results.metrics import METRICS, MetricSpec
 from stepbench.core.results.run import Outcome, Run
 from stepbench.core.results.work import Work
 from stepbench.report.figures import PEAK
@@ -18,7 +18,7 @@ from stepbench.report.numbers import counted
 from stepbench.report.page.results import phrases
 from stepbench.report.page.results.sources import Source
 
-_FIGURE_INDEX = {(figure.group, figure.name): index for index, figure in enumerate(FIGURES)}
+_FIGURE_INDEX = {(figure.group, figure.name): index for index, figure in enumerate(METRICS)}
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Row:
         """For the page's filters."""
         return dict(zip(phrases.KIND, phrases.kind(self.work), strict=True), device=self.device)
 
-    def figure(self, figure: Figure) -> float | None:
+    def figure(self, figure: MetricSpec) -> float | None:
         return self.figures[_FIGURE_INDEX[figure.group, figure.name]]
 
 
@@ -126,7 +126,7 @@ class RowMaker:
             quartiles=quartiles if quartiles and min(quartiles) > 0 else None,
             samples=len(found.samples) or found.stats.get("rounds"),
             throughput=found.throughput or (metrics.throughput if found.unit else None) or None,
-            figures=tuple([figure.of(metrics) for figure in FIGURES]),
+            figures=tuple([figure.of(metrics) for figure in METRICS]),
             trusted_peak=metrics.trusted_peak,
             warnings=tuple(map(str, found.warnings)),
             comparison=outcome.comparison,

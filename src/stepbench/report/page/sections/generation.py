@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from stepbench.core.results.metrics import FIGURES
+from stepbench.core.results.metrics import METRICS
 from stepbench.report import figures, numbers
 from stepbench.report.grouping import grouped
 from stepbench.report.page.cards import Bar, Bars, Card, Part
@@ -17,7 +17,7 @@ AXES = {
     "time_to_first_token": "ms to the first token (lower is better)",
     "decode_tokens_per_second": "decode tokens/s (higher is better)",
 }
-CHARTED = [figure for figure in FIGURES if figure.name in AXES]
+CHARTED = [figure for figure in METRICS if figure.name in AXES]
 
 
 def generation_cards(rows: Sequence[Row], mixed: bool) -> list[Card]:

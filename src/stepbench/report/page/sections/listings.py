@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from stepbench.core.results.metrics import FIGURES
+from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.run import FAILED_STATUSES
 from stepbench.report import figures
 from stepbench.report.grouping import first_and_more, grouped
@@ -14,7 +14,7 @@ from stepbench.report.page.results.sources import Source, span
 from stepbench.report.page.sections import speeds
 from stepbench.report.table import Table
 
-HEADERS = [f">{figure.label[0].upper()}{figure.label[1:]}" for figure in FIGURES]
+HEADERS = [f">{figure.label[0].upper()}{figure.label[1:]}" for figure in METRICS]
 
 
 def result_tables(rows: Sequence[Row], by_run: bool) -> Iterator[Table]:
@@ -24,7 +24,7 @@ def result_tables(rows: Sequence[Row], by_run: bool) -> Iterator[Table]:
             [
                 phrases.described(row.work),
                 *speeds.cells(row),
-                *(figures.cell(each, row.figure(each), not row.peak_is_doubtful) for each in FIGURES),
+                *(figures.cell(each, row.figure(each), not row.peak_is_doubtful) for each in METRICS),
             ]
             for row in sorted(own, key=lambda row: phrases.order(row.work))
         ]

@@ -28,7 +28,7 @@ COLD_GAP, COLD_SHARE = 0.02, 0.1
 
 
 @dataclass(frozen=True)
-class Timing:
+class PairResult:
     """What one process pair showed, as log ratios of our time to theirs."""
 
     typical: float
@@ -40,7 +40,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Estimate:
     interval: Interval
     by_totals: bool = False
     """The totals overruled the typical steps."""
@@ -48,24 +48,24 @@ class Finding:
     """The typical steps would have passed, and the totals did not agree."""
 
 
-def calm(rounds: Rounds) -> Rounds:
+def without_outliers(rounds: Rounds) -> Rounds:
     limits = [STALL * sorted(side)[(len(side) - 1) // 4] for side in zip(*rounds, strict=True)]
     return [(ours, theirs) for ours, theirs in rounds if ours <= limits[0] and theirs <= limits[1]]
 
 
 def typical(rounds: Rounds) -> float:
     """The mean of the middle half. A shared machine's noise has heavy tails, which would move a plain mean."""
-    ordered = sorted(math.log(ours / theirs) for ours, theirs in calm(rounds) or rounds)
+    ordered = sorted(math.log(ours / theirs) for ours, theirs in without_outliers(rounds) or rounds)
     cut = (len(ordered) + 1) // 4
     return statistics.fmean(ordered[cut : len(ordered) - cut])
 
 
 def sequential(
-    take: Callable[[bool], Timing], seconds: float, threshold: float, cases: int = 1, least: int = 1
-) -> Finding:
+    take: Callable[[bool], PairResult], seconds: float, threshold: float, cases: int = 1, least: int = 1
+) -> Estimate:
     """Add pairs until there is a verdict. `take(long)` measures one."""
-    timings: list[Timing] = []
-    finding = Finding(Interval(1.0, 0.0, math.inf))
+    timings: list[PairResult] = []
+    finding = Estimate(Interval(1.0, 0.0, math.inf))
 
     def grow(count: int) -> None:
         while len(timings) < count:
@@ -81,7 +81,7 @@ def sequential(
     return finding
 
 
-def judge(timings: Sequence[Timing], alpha: float, threshold: float) -> Finding:
+def judge(timings: Sequence[PairResult], alpha: float, threshold: float) -> Estimate:
     long = [each.total for each in timings if each.long]
     usual = intervals.paired([each.typical for each in timings], alpha * (1 - TOTALS_SHARE))
     totals = intervals.paired(
@@ -90,16 +90,16 @@ def judge(timings: Sequence[Timing], alpha: float, threshold: float) -> Finding:
     apart = _apart(math.log(usual.ratio), math.log(totals.ratio))
     verdict = usual.verdict(threshold)
     if apart and not totals.low <= usual.ratio <= totals.high:
-        return Finding(totals, by_totals=True)
+        return Estimate(totals, by_totals=True)
     if verdict == "unsure" and totals.verdict(threshold) != "unsure":
-        return Finding(totals, by_totals=apart)
+        return Estimate(totals, by_totals=apart)
     if verdict == "slower":
         agreed = totals.ratio if totals.verdict(threshold) == "slower" else usual.ratio
-        return Finding(_holding(usual, agreed, agreed))
+        return Estimate(_holding(usual, agreed, agreed))
     if len(long) < LONG_PAIRS:
-        return Finding(_holding(usual, usual.low, totals.high), doubted=verdict != "unsure")
+        return Estimate(_holding(usual, usual.low, totals.high), doubted=verdict != "unsure")
     wide = _holding(usual, *map(math.exp, _reach(long)))
-    return Finding(wide, doubted=wide.verdict(threshold) != verdict)
+    return Estimate(wide, doubted=wide.verdict(threshold) != verdict)
 
 
 def _holding(interval: Interval, low: float, high: float) -> Interval:
@@ -116,7 +116,7 @@ def _apart(usual: float, total: float) -> bool:
     return abs(total - usual) > COLD_GAP + COLD_SHARE * abs(usual)
 
 
-def _needs_long(timings: Sequence[Timing], threshold: float) -> bool:
+def _needs_long(timings: Sequence[PairResult], threshold: float) -> bool:
     """Short pairs find a slowdown sooner. Long ones are for a case that may pass, and for totals in doubt."""
     if not timings:
         return False

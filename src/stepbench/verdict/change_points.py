@@ -36,7 +36,7 @@ Values = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Step:
+class ChangePoint:
     index: int
     """Of the first value at the new level."""
     before: float
@@ -53,7 +53,7 @@ class Step:
         return self.after / self.before
 
 
-def find_steps(values: Sequence[float], series: int = 1) -> list[Step]:
+def find_change_points(values: Sequence[float], series: int = 1) -> list[ChangePoint]:
     """Of positive values, oldest first. `series` is how many share the chance ALPHA of any false step."""
     if len(values) <= LASTING:
         return []
@@ -64,7 +64,7 @@ def find_steps(values: Sequence[float], series: int = 1) -> list[Step]:
     levels = [math.exp(np.median(logs[start:end])) for start, end in itertools.pairwise(edges)]
     deviation = _noise(calm, edges)[1]
     steps = [
-        Step(
+        ChangePoint(
             edges[n],
             levels[n - 1],
             levels[n],
@@ -172,12 +172,14 @@ def _places(values: Values, start: int, index: int, end: int, deviation: float) 
     return min(int(likely[0]), index), max(int(likely[-1]), index)
 
 
-def _jump(logs: Values, start: int) -> list[Step]:
+def _jump(logs: Values, start: int) -> list[ChangePoint]:
     for index in range(max(len(logs) - NEWEST, start + LASTING), len(logs)):
         level, last = logs[start:index], logs[index:]
         middle, freedom = float(np.median(level)), len(level) - 1
         # Few values understate their own spread.
         least = JUMP_DEVIATIONS * float(level.std(ddof=1)) * (1 + LASTING / freedom)
         if last.min() > max(level.max(), middle + max(least, math.log1p(SMALLEST_JUMP))):
-            return [Step(index, math.exp(middle), math.exp(np.median(last)), index, index, lasting=False)]
+            return [
+                ChangePoint(index, math.exp(middle), math.exp(np.median(last)), index, index, lasting=False)
+            ]
     return []

@@ -14,9 +14,9 @@ from stepbench.core.errors import UsageError
 from stepbench.core.results.run import Outcome, Run
 from stepbench.store.files import check_destination, check_writable, write_json
 from stepbench.store.format import writer
-from stepbench.store.keeping import ledger
-from stepbench.store.keeping.journal import Header, Journal
-from stepbench.store.keeping.storage import Storage
+from stepbench.store.runs import index
+from stepbench.store.runs.journal import Header, Journal
+from stepbench.store.runs.storage import Storage
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Saver:
         if self._save_as:
             saved &= self._try(self._storage.root, lambda: self._store(document))
         if not (self._save_as and saved):
-            ledger.note_unsaved(self._storage, document)
+            index.note_unsaved(self._storage, document)
         if not saved:
             self._rescue(document)
         elif not run.complete:

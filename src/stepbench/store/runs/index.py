@@ -20,7 +20,7 @@ from stepbench.core.results.run import FORMAT
 from stepbench.core.results.work import WORK_FIELDS
 from stepbench.store import files
 from stepbench.store.format.reader import read_run
-from stepbench.store.keeping.storage import Storage, number_of
+from stepbench.store.runs.storage import Storage, number_of
 
 Effect = Literal["offer", "pass", "accept", "release", "fail", "drop"]
 """`offer` comes from a run without a gate. `release` is a pass in a run that was not saved."""
@@ -101,7 +101,7 @@ class _Event(msgspec.Struct):
     baseline: str | None = None
 
 
-class Ledger(msgspec.Struct):
+class BaselineIndex(msgspec.Struct):
     entries: dict[str, Entry] = {}
     """Oldest first, and one for each name and card."""
     holds: dict[str, set[str]] = {}
@@ -111,23 +111,23 @@ class Ledger(msgspec.Struct):
     """Of the names, sizes and times of the first `read` files."""
 
     @classmethod
-    def of(cls, storage: Storage) -> Ledger:
+    def of(cls, storage: Storage) -> BaselineIndex:
         paths = sorted([*storage.files(), *storage.notes.glob("*.gate")], key=_order)
         marks = [f"{path} {(found := path.stat()).st_size} {found.st_mtime_ns}" for path in paths]
-        cache, ledger = storage.notes / "baselines.cache", cls()
+        cache, index = storage.notes / "baselines.cache", cls()
         with contextlib.suppress(OSError, msgspec.MsgspecError):
-            ledger = msgspec.json.decode(cache.read_bytes(), type=cls)
-        if ledger.digest != _digest(marks[: ledger.read]):
-            ledger = cls()
-        for path in paths[ledger.read :]:
+            index = msgspec.json.decode(cache.read_bytes(), type=cls)
+        if index.digest != _digest(marks[: index.read]):
+            index = cls()
+        for path in paths[index.read :]:
             for event in _events_in(path):
-                ledger._apply(event, str(path))
-        if ledger.read < len(paths):
-            ledger.read, ledger.digest = len(paths), _digest(marks)
+                index._apply(event, str(path))
+        if index.read < len(paths):
+            index.read, index.digest = len(paths), _digest(marks)
             with contextlib.suppress(OSError):  # the storage may be read-only
                 storage.notes.mkdir(exist_ok=True)
-                files.write_atomically(cache, msgspec.json.encode(ledger))
-        return ledger
+                files.write_atomically(cache, msgspec.json.encode(index))
+        return index
 
     def _apply(self, event: _Event, file: str) -> None:
         entry, effect = event.entry, event.effect
@@ -165,7 +165,7 @@ def note_unsaved(storage: Storage, document: dict[str, Any]) -> None:
     for event in events:
         event.effect = "release" if event.effect == "pass" else event.effect
     with contextlib.suppress(OSError, UsageError):
-        if any(each.effect == "fail" for each in events) or (events and Ledger.of(storage).holds):
+        if any(each.effect == "fail" for each in events) or (events and BaselineIndex.of(storage).holds):
             path = storage.notes / f"{storage.last_number():04}_{time.time_ns()}.gate"
             files.write_atomically(path, msgspec.json.encode(events))
 

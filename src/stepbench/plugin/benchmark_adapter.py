@@ -16,7 +16,7 @@ from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome
 from stepbench.report import table
 from stepbench.store.format import benchmark_objects, extra_info
-from stepbench.store.keeping.baselines import Baseline
+from stepbench.store.runs.baselines import Baseline
 
 ONLY = pytest.StashKey[bool]()
 # The default columns, most wanted first, and the most room that each takes in its table.
@@ -28,7 +28,7 @@ def _session(config: pytest.Config) -> Any:
     return config.pluginmanager.get_plugin("pytest-benchmark")
 
 
-def stand_down(config: pytest.Config) -> None:
+def disable_saving(config: pytest.Config) -> None:
     """Best before its own pytest_configure, which loads a baseline, and refuses --benchmark-only with -n."""
     option = config.option
     if session := _session(config):
@@ -43,7 +43,7 @@ def stand_down(config: pytest.Config) -> None:
         config.stash[ONLY] = True
 
 
-def give_back(config: pytest.Config, baseline: str | bool) -> None:
+def restore_compare(config: pytest.Config, baseline: str | bool) -> None:
     """The run has no benchmark of ours after all, so pytest-benchmark loads its baseline itself."""
     session = _session(config)
     if not session.compare:

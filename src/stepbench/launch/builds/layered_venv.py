@@ -40,7 +40,7 @@ def without_credentials(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Overlay:
+class LayeredVenv:
     folder: Path
 
     @property

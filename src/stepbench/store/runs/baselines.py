@@ -12,8 +12,8 @@ from stepbench.core.errors import UsageError
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Run
 from stepbench.store.format.reader import read_run
-from stepbench.store.keeping.ledger import Entry, Ledger
-from stepbench.store.keeping.storage import Storage
+from stepbench.store.runs.index import BaselineIndex, Entry
+from stepbench.store.runs.storage import Storage
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +61,13 @@ class Baselines:
             with _explained(""):
                 return cls.of_runs([read_run(path) for path in paths])
         with _explained():
-            ledger = Ledger.of(storage)
+            index = BaselineIndex.of(storage)
         opened = functools.cache(_opened)
         saved = [
             Saved(each.name, each.model, each.mode, functools.cache(functools.partial(_load, each, opened)))
-            for each in reversed(ledger.entries.values())
+            for each in reversed(index.entries.values())
         ]
-        return cls(saved, implicit=True, held=sum(map(len, ledger.holds.values())))
+        return cls(saved, implicit=True, held=sum(map(len, index.holds.values())))
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from pathlib import Path
 from stepbench.core.errors import UsageError
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome, Run
-from stepbench.store.keeping.storage import DEFAULT_STORAGE, Storage
+from stepbench.store.runs.storage import DEFAULT_STORAGE, Storage
 from stepbench.store.sources import read_sources
 
 # A file with one of these endings that was passed over may have held a case.

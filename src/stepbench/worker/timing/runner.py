@@ -19,7 +19,7 @@ from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import (
     MEMORY_METHOD,
     Compilation,
-    RankFigures,
+    RankMetrics,
     Telemetry,
     Warmup,
     YardstickReadings,
@@ -37,7 +37,7 @@ from stepbench.worker.timing.sampler import Sampler
 from stepbench.worker.timing.yardstick import Yardstick
 
 
-class Bench:
+class BenchmarkRunner:
     """A workload that is built and warm. `measure` samples it; an A/B run takes `samples`, then `finish`es."""
 
     def __init__(
@@ -239,7 +239,7 @@ class Bench:
 
     def _note_ranks(self, by_rank: list[list[float]]) -> None:
         report, warnings = self.ranks.report(self.workload, by_rank, self._figures.get("peak_memory_bytes"))
-        self._figures["ranks"] = wire.from_json(RankFigures, report)
+        self._figures["ranks"] = wire.from_json(RankMetrics, report)
         self._warnings += warnings
 
     def _check_updates(self) -> None:

@@ -16,10 +16,10 @@ from stepbench.core.errors import CaseFailed
 from stepbench.core.results.measurement import Measurement
 from stepbench.launch.task import Task
 from stepbench.launch.workers.process import Worker
-from stepbench.verdict import turns
-from stepbench.verdict.turns import Timing
+from stepbench.verdict import paired
+from stepbench.verdict.paired import PairResult
 
-OURS, THEIRS = SIDES = 0, 1
+CANDIDATE, BASELINE = SIDES = 0, 1
 # A long pair times this many steps in a row on each side, so it meets any stall that comes as often.
 LONG_STEPS = 48
 # Where steps are slow, a side's share of a long pair ends after this, and its least rounds give way after that.
@@ -41,13 +41,13 @@ def blame(side: int) -> Iterator[None]:
     try:
         yield
     except CaseFailed as failure:
-        if side == THEIRS:
+        if side == BASELINE:
             raise BaselineFailed(failure) from None
         raise
 
 
 @dataclass
-class Tally:
+class ProcessSamples:
     """What one process timed."""
 
     samples: list[float] = field(default_factory=list)
@@ -66,7 +66,7 @@ class Pairs:
 
     def __init__(self, ours: Task, theirs: Task) -> None:
         self.tasks = (ours, theirs)
-        self.tallies: tuple[list[Tally], list[Tally]] = ([], [])
+        self.tallies: tuple[list[ProcessSamples], list[ProcessSamples]] = ([], [])
         self.alternates: str | None = None
         """Why the sides cannot be alive at once."""
         if ours.case.has_ranks or theirs.case.has_ranks:
@@ -95,7 +95,7 @@ class Pairs:
         yield self._workers[side]
         self._workers[side].pause(self.tasks[side].case.device_type == "cpu")
 
-    def take(self, long: bool) -> Timing:
+    def take(self, long: bool) -> PairResult:
         start = time.monotonic()
         self.release()
         try:
@@ -106,12 +106,12 @@ class Pairs:
                 raise
             self.alternates = crowded
             return self.take(long)
-        self.tallies[OURS].append(ours)
-        self.tallies[THEIRS].append(theirs)
+        self.tallies[CANDIDATE].append(ours)
+        self.tallies[BASELINE].append(theirs)
         rounds = list(zip(ours.samples, theirs.samples, strict=True))
         sizes = math.log(items(ours.measurement) / items(theirs.measurement))
-        return Timing(
-            typical=turns.typical(rounds) - sizes,
+        return PairResult(
+            typical=paired.typical(rounds) - sizes,
             total=math.log(ours.mean / theirs.mean) - sizes,
             long=long or min(ours.steps, theirs.steps) >= LONG_STEPS,
             seconds=time.monotonic() - start,
@@ -128,8 +128,8 @@ class Pairs:
         budget = replace(task.budget, settled_step=statistics.median_low(earlier), counts=False)
         return replace(task, budget=budget)
 
-    def _interleaved(self, long: bool) -> tuple[Tally, Tally]:
-        budget = self.tasks[OURS].budget
+    def _interleaved(self, long: bool) -> tuple[ProcessSamples, ProcessSamples]:
+        budget = self.tasks[CANDIDATE].budget
         seconds = budget.max_time / 2  # for each side
         ready = {}
         for side in _either_order():
@@ -143,11 +143,13 @@ class Pairs:
         least = budget.min_rounds or min(DEFAULT_ROUNDS, math.ceil(SLOW_SECONDS / sample))
         # Under --latency a sample is one step, however short, and each turn has a cost of its own.
         wanted = max(least, math.ceil(seconds / max(sample, budget.min_time)))
-        tallies = Tally(), Tally()
+        tallies = ProcessSamples(), ProcessSamples()
 
         def is_short() -> bool:
-            rounds = list(zip(tallies[OURS].samples, tallies[THEIRS].samples, strict=True))
-            if len(rounds) < wanted or (len(rounds) < 2 * wanted and len(turns.calm(rounds)) < wanted):
+            rounds = list(zip(tallies[CANDIDATE].samples, tallies[BASELINE].samples, strict=True))
+            if len(rounds) < wanted or (
+                len(rounds) < 2 * wanted and len(paired.without_outliers(rounds)) < wanted
+            ):
                 return True
             # Counted in typical samples, so that a stall cannot end the search for the next.
             return (
@@ -166,7 +168,7 @@ class Pairs:
                 self.tasks[side].imported.update(worker.call("imports"))
         return tallies
 
-    def _turn(self, side: int, tally: Tally, size: int, count: int) -> None:
+    def _turn(self, side: int, tally: ProcessSamples, size: int, count: int) -> None:
         """The first step pays for the other side's use of the device, so it counts in the total alone."""
         case = self.tasks[side].case
         sizes = [case.accumulate if case.mode == "train" else 1, *[size] * count]
@@ -182,7 +184,7 @@ class Pairs:
         alike = max(sizes) <= 2 * min(sizes) and ours.accumulate == theirs.accumulate
         return [max(sizes)] * 2 if alike else sizes
 
-    def _alternated(self, long: bool) -> tuple[Tally, Tally]:
+    def _alternated(self, long: bool) -> tuple[ProcessSamples, ProcessSamples]:
         """One whole process after the other."""
         tallies = {}
         for side in _either_order():
@@ -196,9 +198,9 @@ class Pairs:
                     with briefly(task):  # ranks do not say what they imported
                         pass
             steps = len(found.samples) * found.steps_per_sample
-            tallies[side] = Tally([found.median], steps, found.mean * steps)
+            tallies[side] = ProcessSamples([found.median], steps, found.mean * steps)
             tallies[side].measurement = found
-        return tallies[OURS], tallies[THEIRS]
+        return tallies[CANDIDATE], tallies[BASELINE]
 
 
 def items(measurement: Measurement) -> float:

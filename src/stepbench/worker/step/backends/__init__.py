@@ -1,1 +1,0 @@
-"""The backends that need more than a call of torch.compile."""

@@ -1,1 +1,0 @@
-"""From what a model file returns to a module and batches on the device."""
