@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
+from stepbench.core.secrets import without_secrets
+
 if TYPE_CHECKING:
     from stepbench.core.results.measurement import Measurement
 
@@ -22,8 +24,8 @@ class CaseFailed(Exception):
     """A case ended without a measurement. From `stepbench.run`, `measurements` holds the other cases'."""
 
     def __init__(self, status: Status, reason: str, detail: str = "") -> None:
-        super().__init__(reason)
         self.status = status
-        self.reason = reason
-        self.detail = detail
+        self.reason = without_secrets(reason)
+        self.detail = without_secrets(detail)
+        super().__init__(self.reason)
         self.measurements: list[Measurement] = []

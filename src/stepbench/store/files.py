@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import math
 import os
 import re
+import stat
 import tempfile
 import uuid
 from pathlib import Path
@@ -16,7 +18,7 @@ import charset_normalizer
 import msgspec
 
 from stepbench.core.errors import UsageError
-from stepbench.core.results.variables import without_logins
+from stepbench.core.secrets import without_logins
 from stepbench.core.text_encodings import ENCODINGS, NOT_TEXT
 
 # A sweep of 1,000 cases is about 5 MiB and nests 7 deep.
@@ -24,6 +26,7 @@ MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 64
 # Other tools' files are at most 100 KiB.
 MAX_IMPORTED_BYTES = 16 * 2**20
+STREAMS = (Path("/dev/stdout"), Path("/dev/stderr"))
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 _UNMARKED = bytes(set(range(256)) - set(b'"[]{}'))
 
@@ -39,8 +42,16 @@ def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
         raise UsageError(f"{path}: cannot be read ({error.strerror})") from None
 
 
-def read_text(path: Path) -> str:
-    text = charset_normalizer.from_bytes(read_bytes(path, MAX_IMPORTED_BYTES), cp_isolation=ENCODINGS).best()
+def may_be_own_run(path: Path) -> bool:
+    """Without parsing it. A file past the limit counts, so that our reader is the one to refuse it."""
+    try:
+        return path.stat().st_size > MAX_BYTES or b'"stepbench":' in read_bytes(path)
+    except (OSError, UsageError):
+        return False
+
+
+def read_text(path: Path, limit: int = MAX_IMPORTED_BYTES) -> str:
+    text = charset_normalizer.from_bytes(read_bytes(path, limit), cp_isolation=ENCODINGS).best()
     if text is None:
         raise UsageError(f"{path}: {NOT_TEXT}")
     return str(text)
@@ -154,18 +165,28 @@ def strict(value: Any, _parents: tuple[int, ...] = ()) -> Any:
     return str(value)
 
 
+def json_bytes(document: Any) -> bytes:
+    return json.dumps(strict(document), indent=1, allow_nan=False).encode() + b"\n"
+
+
 def write_json(path: Path, document: Any) -> None:
-    write_atomically(path, json.dumps(strict(document), indent=1, allow_nan=False).encode() + b"\n")
+    write_atomically(path, json_bytes(document))
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    if path.exists() and not path.is_file():  # /dev/stdout or a pipe must not be replaced
-        path.write_bytes(data)
+    """For our own files, such as a cache's. One that a user names goes through `write_output`."""
+    if path in STREAMS or (path.exists() and not path.is_file()):  # such as a pipe, which must stay one
+        with path.open("ab") as stream:
+            stream.write(data)
         return
     path = path.resolve()
     part = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with part.open("xb") as file:
+            with contextlib.suppress(OSError):  # there is no file yet, or it is not ours to give away
+                replaced = path.stat()
+                part.chmod(stat.S_IMODE(replaced.st_mode))
+                os.chown(part, replaced.st_uid, replaced.st_gid)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

@@ -25,6 +25,7 @@ from stepbench.core.results.measurement import Setup
 from stepbench.core.results.metrics import Metrics
 from stepbench.core.results.run import Outcome, Run
 from stepbench.core.results.work import Work
+from stepbench.core.secrets import without_secrets
 from stepbench.store import private_text
 from stepbench.store.files import JsonFile
 from stepbench.store.format import extra_info
@@ -147,7 +148,7 @@ class Anonymiser:
 
     def _term(self, text: str) -> str:
         if text not in self._terms:
-            clean = private_text.without_folders(variables.without_logins(text), self._folder)
+            clean = private_text.without_folders(without_secrets(text), self._folder)
             # `images/s` has a slash too, but only a model's or a test's name has one after a colon.
             if clean != text or re.search(r":[^:]*[/\\]", text):
                 clean = self._everyone.hide(clean)
@@ -156,7 +157,7 @@ class Anonymiser:
 
     def _prose(self, text: str, names: _Names) -> str:
         if text not in self._sentences:
-            clean = private_text.without_folders(variables.without_logins(text), self._folder)
+            clean = private_text.without_folders(without_secrets(text), self._folder)
             self._sentences[text] = private_text.without_addresses(clean, self._host)
         return names.hide(self._sentences[text])
 

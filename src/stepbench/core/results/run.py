@@ -13,6 +13,7 @@ from stepbench.core.errors import Status
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement
+from stepbench.core.secrets import without_secrets
 
 FORMAT = 1
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -30,6 +31,11 @@ class Outcome:
     """A traceback or the worker's last output. Shown, but not saved in the run."""
     sources: dict[str, str] = field(default_factory=dict)
     """A digest of each of the user's files that the case ran. Only the journal keeps them."""
+
+    def __post_init__(self) -> None:
+        if self.reason or self.detail:
+            object.__setattr__(self, "reason", without_secrets(self.reason))
+            object.__setattr__(self, "detail", without_secrets(self.detail))
 
     @property
     def failed(self) -> bool:

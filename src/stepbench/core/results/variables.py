@@ -10,6 +10,8 @@ import hashlib
 import re
 from collections.abc import Mapping
 
+from stepbench.core.secrets import without_logins
+
 # Under method 1, a run recorded only the first prefixes and the visibility variables.
 METHOD = 2
 _FIRST_PREFIXES = ("MIOPEN_", "PYTORCH_", "TORCH_", "HSA_", "HIPBLASLT_", "NCCL_", "OMP_", "MKL_")
@@ -43,7 +45,6 @@ _FAMILIES = (
 _NUMBER = re.compile(r"-?[0-9]{1,10}(\.[0-9]{1,4})?|true|false|on|off|yes|no|", re.IGNORECASE)
 
 _HIDDEN = re.compile(r"<hidden( [0-9a-f]{2})?>")
-_LOGIN = re.compile(r"(?<=://)(?:[^\s/:]{0,512}:\S{0,512}|[^\s/]{1,512})@")
 _CHANGE = re.compile(r"(\S+) (.*) -> (.*)", re.DOTALL)
 
 
@@ -81,8 +82,3 @@ def safe_change(line: str) -> str:
         return line
     was, now = (value if value == "unset" else shown(match[1], value) for value in match.group(2, 3))
     return f"{match[1]} {was} -> {now}"
-
-
-def without_logins(text: str) -> str:
-    """`https://user:password@host` becomes `https://<hidden>@host`."""
-    return _LOGIN.sub("<hidden>@", text) if "@" in text else text

@@ -99,7 +99,7 @@ def _run(document: schema.Document, path: Path) -> Run:
         complete=own.complete,
         gate_failed=own.gate_failed,
         accepted=own.accepted,
-        commit=_commit(document.commit_info),
+        commit=_commit(document.commit_info, own.changes),
         overall=_comparison(own.overall, "stepbench.overall"),
     )
 
@@ -157,9 +157,9 @@ def safe_environment(machine_info: dict[str, Any]) -> dict[str, Any]:
     return kept | {"variables": variables.safe(kept["variables"])} if kept.get("variables") else kept
 
 
-def _commit(info: Any) -> Commit | None:
+def _commit(info: Any, changes: str | None) -> Commit | None:
     if isinstance(info, dict) and isinstance(info.get("id"), str) and _COMMIT_ID.fullmatch(info["id"]):
-        return Commit(info["id"], bool(info.get("dirty")))
+        return Commit(info["id"], bool(info.get("dirty") or changes), changes)
     return None
 
 

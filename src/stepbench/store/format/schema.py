@@ -135,6 +135,7 @@ class OwnPart(Struct):
     complete: bool = True
     gate_failed: bool = False
     accepted: bool = False
+    changes: Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,64}\Z")] | None = None
     overall: dict[str, Any] | None = None
 
 

@@ -30,6 +30,7 @@ def own_part(run: Run, options: dict[str, Any]) -> dict[str, Any]:
             "gate_failed": run.gate_failed,
             "accepted": run.accepted,
             "overall": asdict(run.overall) if run.overall else None,
+            "changes": run.commit.changes if run.commit else None,
             "options": options,
             "outcomes": [_entry(outcome) for outcome in run.outcomes],
         }

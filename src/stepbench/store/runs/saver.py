@@ -12,8 +12,9 @@ from typing import Any
 
 from stepbench.core.errors import UsageError
 from stepbench.core.results.run import Outcome, Run
-from stepbench.store.files import check_destination, check_writable, write_json
+from stepbench.store.files import check_writable, json_bytes
 from stepbench.store.format import writer
+from stepbench.store.outputs import Kind, check_output, write_output
 from stepbench.store.runs import index
 from stepbench.store.runs.journal import Header, Journal
 from stepbench.store.runs.storage import Storage
@@ -48,7 +49,7 @@ class Saver:
             if self._save_as:
                 self._storage.prepare()
             if self._json_path:
-                check_destination(self._json_path)
+                check_output(self._json_path, Kind.RUN)
             if not outputs.resume:
                 self.journal = Journal.create(folder, header)
         except OSError as error:
@@ -112,8 +113,10 @@ class Saver:
     def _try(self, where: Path, write: Callable[[], Path]) -> bool:
         try:
             self.messages.append(f"saved: {write()}")
-        except OSError as error:
-            self.messages.append(f"ERROR: could not save to {where}: {error.strerror or error}")
+        except (OSError, UsageError) as error:
+            self.messages.append(
+                f"ERROR: could not save to {where}: {getattr(error, 'strerror', None) or error}"
+            )
             return False
         return True
 
@@ -136,5 +139,5 @@ def scratch_storage() -> Storage:
 
 
 def _written(path: Path, document: dict[str, Any]) -> Path:
-    write_json(path, document)
+    write_output(path, Kind.RUN, json_bytes(document))
     return path
