@@ -39,7 +39,7 @@ def with_gpus(count):
 def case_of(flags, gpus=0):
     request = Request.read(parse(flags))
     placement = Layout.read(parse(flags)).place(request.batch_size, with_gpus(gpus))
-    return request.case(placement.axes)[1], placement
+    return request.case(placement.axes), placement
 
 
 def test_all_74_names_resolve(monkeypatch):

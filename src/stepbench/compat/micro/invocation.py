@@ -1,4 +1,4 @@
-"""One invocation: its case goes through the sweep, and then it prints and saves as ROCm's script does."""
+"""One invocation: measures its case, and then prints and saves as ROCm's script does."""
 
 from __future__ import annotations
 
@@ -12,9 +12,7 @@ from stepbench.core.cases.case import Case
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results.measurement import Measurement
 from stepbench.launch import preflight
-from stepbench.launch.plan import Plan
 from stepbench.launch.profiling import Profile
-from stepbench.launch.sweep import Sweep
 from stepbench.launch.task import Task
 from stepbench.launch.workers.launcher import Launcher
 
@@ -27,7 +25,7 @@ def run(request: Request, layout: Layout) -> None:
     # In this process, so that a profiler that was started around it sees the steps and their end.
     launcher = Launcher(timeout=request.timeout, in_process=True)
     placement = layout.place(request.batch_size, launcher.machine)
-    selection, case = request.case(placement.axes)
+    case = request.case(placement.axes)
     launcher.ask("check_backend", backend=case.backend, compile_options=case.compile_options)
     request.files.prepare(placement.leads)
     if case.device_type == "cpu":
@@ -35,9 +33,12 @@ def run(request: Request, layout: Layout) -> None:
         summary.note("WARNING", f"torch sees no CUDA or ROCm GPU, so this runs on the CPU{over}")
         for warning in preflight.unseen_cards(launcher.machine):
             summary.note("WARNING", warning)
-    with Sweep(Plan(selection, request.budget, in_process=True), launcher=launcher) as sweep:
-        sweep.cases[case.name] = request.spec, case
-        measurement, tables = _measure(sweep, placement, _profile(request, case, placement))
+    task = Task(launcher, request.spec, case, request.budget)
+    profile = _profile(request, case, placement)
+    try:
+        measurement, tables = task.measure_here(profile, placement.members, placement.device_ids)
+    except CaseFailed as failure:
+        raise CaseFailed(failure.status, summary.unmistakable(failure.reason), failure.detail) from None
     _report(request, placement, measurement, tables)
 
 
@@ -45,29 +46,6 @@ def _profile(request: Request, case: Case, placement: Placement) -> Profile:
     traces, on_gpu = request.files.traces(placement.ranks), case.device_type == "cuda"
     operators = bool(traces) or (request.markers and not on_gpu)
     return Profile(operators, traces, request.flops, request.markers and on_gpu)
-
-
-def _measure(sweep: Sweep, placement: Placement, profile: Profile) -> tuple[Measurement, list[str]]:
-    tables: list[str] = []
-    refusals: list[UsageError] = []
-
-    def measure(task: Task) -> Measurement:
-        try:
-            measurement, lines = task.measure_here(profile, placement.members, placement.device_ids)
-        except UsageError as refusal:  # to a sweep it is one case's error, and here there is no other
-            refusals.append(refusal)
-            raise
-        tables.extend(lines)
-        return measurement
-
-    (outcome,) = sweep.run(measure)[0].outcomes
-    if refusals:
-        raise refusals[0]
-    if outcome.status == "not-run":
-        raise KeyboardInterrupt
-    if not outcome.measurement:
-        raise CaseFailed(outcome.status, summary.unmistakable(outcome.reason), outcome.detail)
-    return outcome.measurement, tables
 
 
 def _report(request: Request, placement: Placement, measurement: Measurement, tables: list[str]) -> None:

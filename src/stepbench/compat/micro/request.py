@@ -85,14 +85,14 @@ class Request:
             args.throughput_first,
         )
 
-    def case(self, placed: Mapping[str, Any]) -> tuple[Selection, Case]:
+    def case(self, placed: Mapping[str, Any]) -> Case:
         """With these further axes. A model with parameters of its own runs at the first value of each."""
         selection = Selection({name: (value,) for name, value in {**self.axes, **placed}.items()})
         case = next(selection.cases_of(self.spec), None)
         if case is None:
             raise UsageError(f"--mode: {self.spec.name} has no mode {self.axes['mode']}")
         # --compileContext also takes `dynamic`, which a selection has no key for.
-        return selection, replace(case, compile_options=self.compile_options)
+        return replace(case, compile_options=self.compile_options)
 
 
 def _spec(network: str, folders: tuple[str, ...]) -> ModelSpec:
