@@ -42,7 +42,8 @@ class BuildEnvironment:
             merged["PYTHONPATH"] += os.pathsep + self.variables["PYTHONPATH"]
         return Launcher(self.python, merged, timeout)
 
-    def benchmark(self, spec: ModelSpec) -> BuildTarget:
+    def benchmark(self, spec: ModelSpec, launcher: Launcher | None = None) -> BuildTarget:
+        """`launcher` is this build's."""
         return BuildTarget(spec)
 
 

@@ -1,4 +1,4 @@
-"""The folder that holds checkouts, environments and unfinished bisections. Any of it can be made again."""
+"""The folder that holds checkouts, environments, uncommitted changes and unfinished bisections."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,10 +15,28 @@ from pathlib import Path
 from typing import Any
 
 from stepbench.core.errors import UsageError
+from stepbench.store.files import write_atomically
 
-KINDS = ("git", "pip", "bisect")
+KINDS = ("git", "pip", "changes", "bisect")
 # Written last, so it marks an entry as whole. Its time is that of the entry's last use.
 LABEL = "label.txt"
+# A tool that failed with less room than this is taken to have run out of it.
+LEAST_ROOM_BYTES = 8 * 2**20
+
+
+class CacheError(UsageError):
+    """The cache failed, as when its disk is full. That says nothing of the build that was being made."""
+
+
+@contextlib.contextmanager
+def writing(label: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CacheError(
+            f"cannot prepare {label} in the cache, {root()}: {error}; make room with "
+            "`stepbench cache clear`, or move it with STEPBENCH_CACHE"
+        ) from None
 
 
 def root() -> Path:
@@ -41,7 +60,7 @@ class Entry:
     def label(self) -> str | None:
         """None until it is whole."""
         path = self.folder / LABEL
-        return path.read_text(encoding="utf-8") if path.exists() else None
+        return os.fsdecode(path.read_bytes()) if path.exists() else None
 
     @property
     def last_used(self) -> datetime:
@@ -53,15 +72,10 @@ class Entry:
 
     def ensure(self, label: str, make: Callable[[Path], None]) -> Path:
         """In place, since environments and builds record their own path."""
-        try:
-            with self._locked():
-                if self.label is None:
-                    self._make(make)
-                (self.folder / LABEL).write_text(label, encoding="utf-8")
-        except OSError as error:
-            raise UsageError(
-                f"cannot prepare {label} in {root()} (STEPBENCH_CACHE moves it): {error}"
-            ) from None
+        with writing(label), self._locked():
+            if self.label is None:
+                self._make(make)
+            write_atomically(self.folder / LABEL, os.fsencode(label))
         return self.folder
 
     def remove(self) -> None:
@@ -70,16 +84,20 @@ class Entry:
                 (self.folder / LABEL).unlink(missing_ok=True)
                 shutil.rmtree(self.folder)
         except OSError as error:
-            raise UsageError(f"cannot remove {self.folder}: {error}") from None
+            raise CacheError(f"cannot remove {self.folder}: {error}") from None
 
     def _make(self, make: Callable[[Path], None]) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir()
-        try:
-            make(self.folder)
-        except BaseException:
-            shutil.rmtree(self.folder, ignore_errors=True)
-            raise
+        self.folder.mkdir(mode=0o700)  # it holds the user's source
+        with contextlib.ExitStack() as unfinished:
+            unfinished.callback(shutil.rmtree, self.folder, ignore_errors=True)
+            try:
+                make(self.folder)
+            except UsageError:
+                with tempfile.TemporaryFile(dir=self.folder.parent) as probe:
+                    probe.write(os.urandom(LEAST_ROOM_BYTES))
+                raise
+            unfinished.pop_all()
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from stepbench.catalog.registry import Catalog
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
+from stepbench.core.paths import suite_root
 from stepbench.launch.builds import cache
 from stepbench.launch.builds.build import Build, BuildEnvironment, BuildTarget
 from stepbench.launch.builds.import_roots import PathMap
@@ -30,14 +31,19 @@ class Commit(Build):
     command: str | None = None
     """Builds the checkout."""
     ref: str = ""
+    changes: str | None = None
+    """Uncommitted changes on top of it, from `Repository.keep_changes`."""
+    replay: bool = False
+    """It stands for a saved run, so today's benchmark may not take the place of one that it lacks."""
 
     @property
     def label(self) -> str:
-        return f"git:{self.id[:10]}" if self.id.startswith(self.ref) else f"git:{self.ref} ({self.id[:10]})"
+        name = self.id[:10] if self.id.startswith(self.ref) else f"{self.ref} ({self.id[:10]})"
+        return f"git:{name} with changes {self.changes}" if self.changes else f"git:{name}"
 
     @property
     def identity(self) -> str:
-        return f"{self.id} {cache.digest(self.command)}" if self.command else self.id
+        return " ".join(filter(None, [self.id, self.changes, self.command and cache.digest(self.command)]))
 
     def make(self, progress: Progress) -> Checkout:
         tree = self.repository.tree
@@ -45,6 +51,8 @@ class Commit(Build):
         def check_out(folder: Path) -> None:
             progress(f"checking out {self.label}")
             self.repository.check_out(self.id, folder / "tree")
+            if self.changes:
+                self.repository.apply_changes(self.changes, folder / "tree")
             if self.command:
                 progress(f"building {self.label}")
                 layered = LayeredVenv(folder / "env")
@@ -53,16 +61,13 @@ class Commit(Build):
                     ["sh", "-c", self.command], f"the build of {self.label}", progress, folder / "tree"
                 )
 
-        key = [tree, self.identity, [sys.executable, _torch_version()] if self.command else None]
-        folder = cache.Entry.of("git", key).ensure(f"git:{self.id[:10]} of {tree}", check_out)
+        built_for = [sys.executable, _torch_version()] if self.command else None
+        entry = cache.Entry.of("git", [tree, self.identity, self.repository.submodules(self.id), built_for])
+        folder = entry.ensure(f"{replace(self, ref='').label} of {tree}", check_out)
         paths = PathMap(tree, folder / "tree")
-        copies = [each.name for each, _, editable in paths.installed() if not editable]
         return Checkout(
             python=str(LayeredVenv(folder / "env").python) if self.command else sys.executable,
             variables={"PYTHONPATH": paths.python_path()},
-            notes=tuple(
-                f"our side's {name} is installed as a copy, which may lag the tree" for name in copies
-            ),
             commit=self,
             paths=paths,
         )
@@ -85,21 +90,27 @@ class Checkout(BuildEnvironment):
         script = self.paths.checkout.parent / f"python-{cache.digest([self.python, folder])}"
         text = f'#!/bin/sh\ncd {shlex.quote(str(folder))} && exec {shlex.quote(self.python)} "$@"\n'
         if not os.access(script, os.X_OK):
-            write_atomically(script, os.fsencode(text))
-            script.chmod(0o755)
+            with cache.writing(self.commit.label):
+                write_atomically(script, os.fsencode(text))
+                script.chmod(0o755)
         return BuildEnvironment(str(script), self.variables).launcher(variables, timeout)
 
-    def benchmark(self, spec: ModelSpec) -> BuildTarget:
+    def benchmark(self, spec: ModelSpec, launcher: Launcher | None = None) -> BuildTarget:
         path, paths = Path(spec.path).resolve(), self.paths
         roots = tuple(root for folder in spec.import_paths for root in paths.roots(folder))
         if own := self._own_version(spec, path):
             return CommitTarget(replace(own, import_paths=roots), checkout=self)
+        if (self.commit.replay or self.commit.changes) and (
+            paths.holds(path) or not path.is_relative_to(suite_root())
+        ):
+            raise UsageError(f"git did not track the benchmark {spec.name} when the baseline was saved")
         note = f"the other side has no benchmark {spec.name}, so it ran ours on its own code"
         if paths.holds(path) and self._has(path.parent):
             # Among its own neighbours, under a name that no file of the commit can import by accident.
             source = path.read_bytes()
             copy = paths.of(path).with_name(f"_ours_{cache.digest(source)}_{path.name}")
-            write_atomically(copy, source)
+            with cache.writing(self.commit.label):
+                write_atomically(copy, source)
             module = spec.module and "".join((*spec.module.rpartition(".")[:2], copy.stem))
             spec = replace(spec, path=str(copy), module=module, import_paths=roots)
             return CommitTarget(spec, (note,), checkout=self, borrowed=copy)

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +45,10 @@ class PathMap:
         inside = [each for each in _workers_path() if self.holds(Path(each).resolve())]
         folders = [root for folder in (*given, *inside) for root in self.roots(folder)]
         return os.pathsep.join(dict.fromkeys([*folders, *self._installed_roots()]))
+
+    def search_path(self, import_paths: Sequence[str]) -> list[Path]:
+        """Where a worker of the candidate looks for a module, in order."""
+        return [Path(folder).resolve() for folder in (*import_paths, *_workers_path())]
 
     def installed(self) -> Iterator[tuple[importlib.metadata.Distribution, Path, bool]]:
         """Each distribution that was installed from the tree, its folder, and whether it is editable."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import errno
 import importlib.util
 import os
 import re
@@ -33,6 +34,8 @@ PIP_CHATTER = (
     "Can't uninstall",
 )
 ERROR_LINES = 3
+# A tool that ran out of room has often tidied up by its end. Only the system's message for it is left.
+NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 
 
 def without_credentials(text: str) -> str:
@@ -77,6 +80,7 @@ class LayeredVenv:
             "PIP_USER": "0",
         }
         last: collections.deque[str] = collections.deque(maxlen=ERROR_LINES)
+        no_room: list[str] = []
         with subprocess.Popen(
             command,
             cwd=cwd,
@@ -90,11 +94,14 @@ class LayeredVenv:
         ) as process:
             try:
                 for line in filter(None, map(str.strip, process.stdout or ())):
+                    no_room += [message for message in NO_ROOM if message in line]
                     if not line.startswith(PIP_CHATTER):
                         last.append(without_credentials(line)[:200])
                         progress(f"  {last[-1]}")
             except BaseException:
                 lifetime.kill_group(process.pid)
                 raise
+        if process.returncode and no_room:
+            raise OSError(no_room[0])
         if process.returncode:
             raise UsageError(f"{what} {lifetime.describe_exit(process.returncode)}: {' | '.join(last)}")

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from stepbench.core.errors import UsageError
+from stepbench.core.messages import lifetime
+from stepbench.launch.builds import cache
 
 # Git sets these for its hooks. They would point a command in the cache at the user's own index.
 REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+SUBMODULE_MODE = "160000"
+
+Changes = dict[str, tuple[str, str]]
+"""By path: "file" and a digest, "submodule" and its commit, or "deleted"."""
 
 
 def environment() -> dict[str, str]:
@@ -20,7 +29,8 @@ def environment() -> dict[str, str]:
 
 def git(folder: Path, *arguments: str) -> str:
     quiet = {"GIT_OPTIONAL_LOCKS": "0", "GIT_LFS_SKIP_SMUDGE": "1", "GIT_TERMINAL_PROMPT": "0"}
-    command = ["git", "-C", str(folder), "-c", f"core.hooksPath={os.devnull}", *arguments]
+    settings = ["-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor="]
+    command = ["git", "-C", str(folder), *settings, *arguments]
     try:
         done = subprocess.run(
             command, env=environment() | quiet, stdin=subprocess.DEVNULL, capture_output=True
@@ -29,7 +39,8 @@ def git(folder: Path, *arguments: str) -> str:
         raise UsageError("git is not installed") from None
     if done.returncode:
         said = os.fsdecode(done.stderr).strip().splitlines()
-        raise UsageError(f"git {arguments[0]} failed: {said[0] if said else done.returncode}")
+        reason = said[0] if said else f"it {lifetime.describe_exit(done.returncode)}"
+        raise UsageError(f"git {arguments[0]} failed: {reason}")
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
@@ -68,7 +79,64 @@ class Repository:
 
     @property
     def is_dirty(self) -> bool:
-        return bool(git(self.tree, "status", "--porcelain", "--untracked-files=no"))
+        return any(self._changed_paths())
+
+    def changes(self) -> str | None:
+        """A digest of the uncommitted changes to tracked files, staged or not. None for a clean tree."""
+        changes = self._changes()
+        return cache.digest(changes) if changes else None
+
+    def keep_changes(self) -> str | None:
+        """Copies them to the cache, from where `apply_changes` takes them by the digest that is returned."""
+        changes = self._changes()
+
+        def keep(folder: Path) -> None:
+            for name, (kind, _) in changes.items():
+                if kind == "file":
+                    _copy(self.tree / name, folder / "files" / name)
+            (folder / "changes.json").write_text(json.dumps(changes))
+
+        if not changes:
+            return None
+        digest = cache.digest(changes)
+        cache.Entry.of("changes", digest).ensure(f"uncommitted changes {digest} of {self.tree}", keep)
+        return digest
+
+    def apply_changes(self, digest: str, checkout: Path) -> None:
+        kept = cache.Entry.of("changes", digest)
+        if kept.label is None:
+            raise UsageError(f"its uncommitted changes are not in this machine's cache, {cache.root()}")
+        changes: Changes = json.loads((kept.folder / "changes.json").read_text())
+        # Parents first, and before anything is added, so that no link leads out of the checkout.
+        for path in sorted(checkout / name for name in changes):
+            if path.is_symlink() or path.is_file():
+                path.unlink()
+            elif path.is_dir():
+                shutil.rmtree(path)
+        for name, (kind, content) in changes.items():
+            if kind == "file":
+                _copy(kept.folder / "files" / name, checkout / name)
+            elif kind == "submodule":
+                Repository(self.tree / name).check_out(content, checkout / name)
+
+    def _changes(self) -> Changes:
+        try:
+            return {path.relative_to(self.tree).as_posix(): _state(path) for path in self._changed_paths()}
+        except OSError as error:
+            raise UsageError(f"cannot read the changed file {error.filename}: {error.strerror}") from None
+
+    def _changed_paths(self) -> Iterator[Path]:
+        """A submodule comes before the paths in it."""
+        scope = ("--untracked-files=no", "--ignore-submodules=untracked", "--no-renames")
+        for row in filter(None, git(self.tree, "status", "--porcelain", "-z", *scope).split("\0")):
+            yield (path := self.tree / row[3:])
+            if _is_checked_out(path):
+                yield from Repository(path)._changed_paths()
+
+    def files(self, folder: Path) -> list[Path]:
+        """Those below it that git does not ignore."""
+        names = git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
+        return [folder / name for name in names if name]
 
     def subject(self, commit: str) -> str:
         return git(self.tree, "log", "-1", "--no-show-signature", "--format=%s", commit)
@@ -88,31 +156,61 @@ class Repository:
             git(self.tree, "ls-tree", commit, "--", f":(literal){path.relative_to(self.tree).as_posix()}")
         )
 
+    def submodules(self, commit: str) -> dict[str, str]:
+        """The commit of each, at any depth, by path. One that the user has not checked out is left out."""
+        commits = {}
+        for row in git(self.tree, "ls-tree", "-r", "-d", "-z", commit).split("\0"):
+            entry, _, name = row.partition("\t")
+            if entry.startswith(SUBMODULE_MODE) and _is_checked_out(self.tree / name):
+                submodule = Repository(self.tree / name)
+                commits[name] = submodule.resolve(entry.split()[2])
+                commits |= {f"{name}/{path}": id for path, id in submodule.submodules(commits[name]).items()}
+        return commits
+
     def check_out(self, commit: str, folder: Path) -> None:
+        for name, id in {".": commit, **self.submodules(commit)}.items():
+            Repository(self.tree / name)._check_out_alone(id, folder / name)
+
+    def _check_out_alone(self, commit: str, folder: Path) -> None:
         """As a repository of its own that borrows our objects. `git worktree` would write in our .git."""
         common = self.tree / git(self.tree, "rev-parse", "--git-common-dir")
-        folder.mkdir(exist_ok=True)
-        git(
-            folder,
-            "init",
-            "--quiet",
-            f"--object-format={git(self.tree, 'rev-parse', '--show-object-format')}",
-        )
-        (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
-        if self.is_shallow:
-            shutil.copy(common / "shallow", folder / ".git")
+        object_format = git(self.tree, "rev-parse", "--show-object-format")
         # A build may take its version from the tags.
         tags = git(self.tree, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
-        (folder / ".git/packed-refs").write_bytes(os.fsencode(tags + "\n" if tags else ""))
-        git(folder, "checkout", "--quiet", "--detach", commit)
-        if git(folder, "ls-files", "--deleted"):
-            raise UsageError(f"this clone lacks files of {commit[:10]}; clone it without --filter")
-        for row in git(folder, "ls-files", "--stage", "-z").split("\0"):
-            if row.startswith("160000 "):
-                self._check_out_submodule(row.split()[1], row.partition("\t")[2], folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            git(folder, "init", "--quiet", f"--object-format={object_format}")
+            (folder / ".git/objects/info/alternates").write_bytes(os.fsencode(common / "objects") + b"\n")
+            if self.is_shallow:
+                shutil.copy(common / "shallow", folder / ".git")
+            (folder / ".git/packed-refs").write_bytes(os.fsencode(tags + "\n" if tags else ""))
+            objects = git(folder, "rev-list", "--objects", "--missing=print", "--no-walk", commit)
+            if "\n?" not in objects:
+                git(folder, "checkout", "--quiet", "--detach", commit)
+                if git(folder, "ls-files", "--deleted"):
+                    raise OSError("git could not write every file")
+                return
+        except UsageError as error:  # git had all that it needed to read, so it could not write
+            raise OSError(str(error)) from None
+        raise UsageError(f"this clone lacks files of {commit[:10]}; clone it without --filter")
 
-    def _check_out_submodule(self, commit: str, path: str, folder: Path) -> None:
-        """One that the user has not checked out stays empty here too."""
-        if (self.tree / path / ".git").exists():
-            submodule = Repository(self.tree / path)
-            submodule.check_out(submodule.resolve(commit), folder / path)
+
+def _is_checked_out(submodule: Path) -> bool:
+    return not submodule.is_symlink() and (submodule / ".git").exists()
+
+
+def _state(path: Path) -> tuple[str, str]:
+    if path.parent.resolve() != path.parent:  # a link has taken its folder's place
+        return "deleted", ""
+    if path.is_symlink():
+        return "file", f"link to {path.readlink()}"
+    if path.is_file():
+        return "file", f"{hashlib.sha256(path.read_bytes()).hexdigest()} {os.access(path, os.X_OK)}"
+    if _is_checked_out(path):
+        return "submodule", Repository(path).resolve("HEAD")
+    return "deleted", ""
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, target, follow_symlinks=False)
