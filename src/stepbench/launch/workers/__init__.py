@@ -1,1 +1,1 @@
-"""Fresh worker processes, and the cores and cards that they get."""
+"""Fresh worker processes, and the cores and GPUs that they get."""

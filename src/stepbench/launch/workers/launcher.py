@@ -19,9 +19,9 @@ from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
-from stepbench.core.messages import lifetime
 from stepbench.core.paths import PACKAGE
 from stepbench.core.results.environment import Environment
+from stepbench.launch.workers.child import Child
 from stepbench.launch.workers.process import InProcessWorker, ProcessWorker, Worker, last_words, tail
 
 # For importing torch from a cold network disk, and for questions that run no model.
@@ -32,18 +32,17 @@ class ForkServer:
     """A process that has imported torch and has not touched a device, so that forking it is quick and safe."""
 
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
-        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._control, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._control.settimeout(START_SECONDS)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the server
-        with theirs:
-            self.process = subprocess.Popen(
-                [*command, str(theirs.fileno())],
+        with far_end:
+            self.child = Child(
+                [*command, str(far_end.fileno())],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is for the supervisor to handle
+                pass_fds=[far_end.fileno()],
             )
         self._ready = False
 
@@ -74,8 +73,7 @@ class ForkServer:
 
     def close(self) -> None:
         self._control.close()
-        lifetime.kill_group(self.process.pid)
-        self.process.wait()
+        self.child.end()
         self._log.close()
 
 
@@ -91,7 +89,8 @@ class Launcher:
         self.raw_errors = False
         """Let a model's exception through in this process, for a debugger."""
         self._command = [python, "-u", str(PACKAGE / "boot.py")]
-        self._variables = {**os.environ, **variables}
+        # Otherwise the order of a set of strings, and any answer that follows from it, differs between sides.
+        self._variables = {"PYTHONHASHSEED": "0", **os.environ, **variables}
         # macOS's frameworks are not safe to fork, and Windows cannot.
         self._forks = sys.platform == "linux" and self._variables.get("STEPBENCH_START") != "spawn"
         self._server: ForkServer | None = None
@@ -104,7 +103,7 @@ class Launcher:
 
     def start(self) -> None:
         """Begin importing torch, without waiting for it."""
-        if self._server and self._server.process.poll() is not None:
+        if self._server and self._server.child.process.poll() is not None:
             self.close()
         if self._forks and not self.in_process and self._server is None:
             self._server = ForkServer(self._command, self._variables)
@@ -166,29 +165,29 @@ class Launcher:
     def _fork(
         self, server: ForkServer, log: IO[bytes], timeout: float, case: Case | None, libraries: Sequence[str]
     ) -> Worker:
-        (their_in, our_out), (our_in, their_out) = os.pipe(), os.pipe()
-        pipes = os.fdopen(our_out, "w"), os.fdopen(our_in)
+        (worker_reads, requests), (replies, worker_writes) = os.pipe(), os.pipe()
+        pipes = os.fdopen(requests, "w"), os.fdopen(replies)
         try:
-            pid = server.fork([their_in, their_out, log.fileno()], libraries)
+            pid = server.fork([worker_reads, worker_writes, log.fileno()], libraries)
         except BaseException:
             for file in (*pipes, log):
                 file.close()
             self.close()
             raise
         finally:
-            os.close(their_in)
-            os.close(their_out)
+            os.close(worker_reads)
+            os.close(worker_writes)
         return ProcessWorker(pid, pipes, log, lambda: server.poll(pid), timeout, case)
 
     def _spawn(self, log: IO[bytes], timeout: float, case: Case | None) -> Worker:
-        process = subprocess.Popen(
-            self._command,
-            env=self._variables,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            text=True,
-            start_new_session=True,
-        )
-        assert process.stdin is not None and process.stdout is not None
-        return ProcessWorker(process.pid, (process.stdin, process.stdout), log, process.poll, timeout, case)
+        pipe = subprocess.PIPE
+        child = Child(self._command, env=self._variables, stdin=pipe, stdout=pipe, stderr=log, text=True)
+        requests, replies = child.process.stdin, child.process.stdout
+        assert requests and replies
+
+        def poll() -> int | None:
+            if child.process.poll() is not None:
+                child.end()
+            return child.process.returncode
+
+        return ProcessWorker(child.pid, (requests, replies), log, poll, timeout, case)

@@ -16,10 +16,9 @@ from typing import IO, Any, Protocol
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.messages import failures, lifetime
+from stepbench.launch.workers.child import KILL_WAIT_SECONDS
 
 POLL_SECONDS = 0.5
-# A process stuck in a driver can outlast SIGKILL; the sweep must not wait for ever.
-KILL_WAIT_SECONDS = 30.0
 OUTPUT_LINES = 40
 
 
@@ -85,6 +84,8 @@ class ProcessWorker:
     def close(self) -> None:
         """Returns once the worker has gone, so that the next case has the device to itself."""
         if self.pid is not None:
+            if self._exit is None:
+                _kill_descendants(self.pid)
             lifetime.kill_group(self.pid)
             self._wait(KILL_WAIT_SECONDS)
             self.pid = None
@@ -142,6 +143,16 @@ class ProcessWorker:
             time.sleep(0.2)
         reason = f"no result within {self._timeout:g} s; if it is only slow, raise --case-timeout"
         return CaseFailed("timeout", reason + _said(output), tail(self._log))
+
+
+def _kill_descendants(pid: int) -> None:
+    """Those that left its process group would share the machine with later cases."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                descendant.kill()
 
 
 def _said(output: str) -> str:
