@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import subprocess
+import sys
 import zipfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -140,6 +142,7 @@ def test_a_checkout_gains_a_submodule_that_is_initialised_later(tree, tmp_path):
     assert (make("git:main").paths.checkout / "third/library/part.py").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [None, "head -c 3000000 /dev/zero > out", "cp /dev/zero /dev/full"])
 def test_a_full_disk_is_the_caches_fault_and_not_the_commits(tree, command):
     commit(tree, {"data": "" if command else "0" * 3_000_000})
@@ -218,6 +221,7 @@ def test_the_other_side_imports_its_own_package(tree, tmp_path, install):
     assert output(ours.python, WHICH_NET, PYTHONPATH=path) == "theirs"
 
 
+@pytest.mark.slow
 def test_a_build_command_runs_once_in_the_checkout_with_an_environment_of_its_own(tree):
     commit(tree, {"net.py": ""})
     command = "command -v pip >> built"
@@ -293,6 +297,7 @@ def wheel(folder, name, version, needs=None):
         file.writestr(f"{info}/RECORD", "")
 
 
+@pytest.mark.slow
 def test_pip_replaces_a_package_and_those_that_pin_it_and_leaves_ours(tree, tmp_path, monkeypatch, capsys):
     for version in "12":
         wheel(tree, "sbengine", version)
@@ -317,6 +322,33 @@ subprocess.run([names.parse("pip:sbengine>=1,<2").make(sys.stderr.write).python,
     assert main(["cache", "clear", "pipp"]) == 4
     assert main(["cache", "clear", "git"]) == 0 and len(cache.entries()) == 1
     assert main(["cache", "clear"]) == 0 and not cache.entries() and stranger.exists()
+
+
+@pytest.mark.slow
+def test_no_setting_sends_a_builds_installer_to_the_users_environment(tree, tmp_path, monkeypatch):
+    commit(tree, {"net.py": ""})
+    users = tmp_path / "users"
+    places = [
+        "UV_PROJECT_ENVIRONMENT",
+        "UV_PYTHON",
+        "UV_PROJECT",
+        "PDM_PYTHON",
+        "PDM_PROJECT",
+        "CONDA_PREFIX",
+    ]
+    for name in (*places, "VIRTUAL_ENV", "PIP_TARGET", "PIP_PYTHON", "PYTHONUSERBASE"):
+        monkeypatch.setenv(name, str(users))
+    monkeypatch.setenv("UV_SYSTEM_PYTHON", "1")
+    monkeypatch.setenv("PYO3_PYTHON", sys.executable)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    (tmp_path / "pip.conf").write_text(f"[global]\nprefix = {users}\n[install]\nonly-binary = a")
+    (tmp_path / "uv.toml").write_text(f"[pip]\ntarget = '{users}'")
+    built = make("git:main", "env > seen && ! conda env update 2> refused && ! uv pip install . 2>> refused")
+    seen = (built.paths.checkout / "seen").read_text().splitlines()
+    assert not [line for line in seen if line.endswith((str(users), sys.executable, "SYSTEM_PYTHON=1"))]
+    assert {f"UV_PYTHON={built.python}", "PIP_ONLY_BINARY=a", f"PIP_CONFIG_FILE={os.devnull}"} <= set(seen)
+    assert re.search("conda installs only.*\n`target` in", (built.paths.checkout / "refused").read_text())
 
 
 def test_commas_part_requirements_but_not_their_bounds():

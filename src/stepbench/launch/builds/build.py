@@ -17,7 +17,7 @@ from stepbench.launch.workers.launcher import Launcher
 
 @dataclass(frozen=True)
 class BuildTarget:
-    """One of our benchmarks, as a build runs it."""
+    """One of the candidate's benchmarks, as a build runs it."""
 
     spec: ModelSpec
     notes: tuple[str, ...] = ()
@@ -35,6 +35,8 @@ class BuildEnvironment:
     python: str
     variables: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    same_as_candidate: bool = False
+    """The packages that were asked for are those that are installed already."""
 
     def launcher(self, variables: Mapping[str, str], timeout: float) -> Launcher:
         merged = {**self.variables, **variables}
@@ -71,13 +73,13 @@ class Interpreter(Build):
     def parse(cls, text: str) -> Interpreter:
         """Symbolic links are kept: resolving a virtual environment's would leave it."""
         path = Path(text).expanduser()
-        found = shutil.which(path / "bin" / "python" if text and path.is_dir() else path)
-        if found is None:
+        executable = shutil.which(path / "bin" / "python" if text and path.is_dir() else path)
+        if executable is None:
             raise UsageError(
                 f"{text!r} is not a Python interpreter: no such executable file; "
                 "write git:REF for a commit, or pip:REQUIREMENT for a package"
             )
-        return cls(str(Path(found).absolute()))
+        return cls(str(Path(executable).absolute()))
 
     @property
     def label(self) -> str:

@@ -1,4 +1,4 @@
-"""`pip:REQUIREMENT[,...]`: this environment, with other packages in place of ours."""
+"""`pip:REQUIREMENT[,...]`: this environment, with other packages in place of its own."""
 
 from __future__ import annotations
 
@@ -10,22 +10,20 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from stepbench.core.errors import UsageError
+from stepbench.core.secrets import without_secrets
 from stepbench.launch.builds import cache
 from stepbench.launch.builds.build import Build, BuildEnvironment
-from stepbench.launch.builds.layered_venv import LayeredVenv, Progress, without_credentials
+from stepbench.launch.builds.layered_venv import LayeredVenv, Progress
 
 # A comma also joins one requirement's bounds, and its extras.
 SEPARATOR = re.compile(r",(?!\s*[<>=!~])(?![^\[]*\])")
 QUIET = ("--disable-pip-version-check", "--no-input", "--no-warn-script-location", "--no-warn-conflicts")
 
-
-def canonical(requirement: str) -> str:
-    """The name of its distribution, as PyPI compares them."""
-    name = Path(requirement).name.partition("-")[0] if requirement.endswith(".whl") else requirement
-    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", name)[0]).lower()
+canonical = canonicalize_name
 
 
 @dataclass(frozen=True)
@@ -34,39 +32,40 @@ class Packages(Build):
 
     @classmethod
     def parse(cls, text: str) -> Packages:
-        found = [each.strip() for each in SEPARATOR.split(text) if each.strip()]
-        if not found or any(each.startswith("-") for each in found):
+        requirements = list(filter(None, map(str.strip, SEPARATOR.split(text))))
+        if not requirements or any(requirement.startswith("-") for requirement in requirements):
             raise UsageError(
                 "pip: takes requirements, as in pip:torch==2.13.0; pip's options come from its own settings, "
                 "such as PIP_INDEX_URL"
             )
-        return cls(tuple(map(_anchored, found)))
+        return cls(tuple(map(_anchored, requirements)))
 
     @property
     def label(self) -> str:
-        return "pip:" + without_credentials(",".join(self.requirements))
+        return "pip:" + ",".join(map(without_secrets, self.requirements))
 
     @property
     def identity(self) -> str:
-        files = [Path(each).stat().st_mtime_ns for each in self.requirements if each.startswith(os.sep)]
+        files = [Path(path).stat().st_mtime_ns for path in self.requirements if path.startswith(os.sep)]
         sources = [os.environ.get(f"PIP_{name}") for name in ("INDEX_URL", "EXTRA_INDEX_URL", "FIND_LINKS")]
         return cache.digest([self.requirements, files, sources])
 
     def make(self, progress: Progress) -> BuildEnvironment:
-        ours = sorted({f"{each.name} {each.version}" for each in importlib.metadata.distributions()})
-        entry = cache.Entry.of("pip", [self.identity, sys.executable, ours])
+        present = sorted(
+            {f"{package.name} {package.version}" for package in importlib.metadata.distributions()}
+        )
+        entry = cache.Entry.of("pip", [self.identity, sys.executable, present])
         layered = LayeredVenv(
             entry.ensure(self.label, lambda folder: self._install(LayeredVenv(folder), progress))
         )
         notes = [
-            f"warning: the other side keeps our {name}, which needs {needed}; add a release that fits"
+            f"warning: the baseline keeps the candidate's {name}, which needs {needed}; add a release that fits"
             for name, needed in _misfits(layered).items()
         ]
-        if not _installed(layered).keys() - {"pip", "setuptools"}:
-            notes.append(f"warning: our packages satisfy {self.label}, so both sides have the same ones")
-        # Before PYTHONPATH, where ours may come from.
+        unchanged = not _installed(layered).keys() - {"pip", "setuptools"}
+        # Before PYTHONPATH, where the candidate's may come from.
         path = os.pathsep.join(filter(None, [str(layered.packages), os.environ.get("PYTHONPATH")]))
-        return BuildEnvironment(str(layered.python), {"PYTHONPATH": path}, tuple(notes))
+        return BuildEnvironment(str(layered.python), {"PYTHONPATH": path}, tuple(notes), unchanged)
 
     def _install(self, layered: LayeredVenv, progress: Progress) -> None:
         def pip(*wanted: str) -> None:
@@ -83,23 +82,24 @@ class Packages(Build):
 
 
 def _installed(layered: LayeredVenv) -> dict[str, str]:
-    found = importlib.metadata.distributions(path=[str(layered.packages)])
-    return {canonical(each.name): each.version for each in found}
+    distributions = importlib.metadata.distributions(path=[str(layered.packages)])
+    return {canonicalize_name(installed.name): installed.version for installed in distributions}
 
 
 def _misfits(layered: LayeredVenv) -> dict[str, str]:
-    """Those of ours that need what was replaced, as torchvision needs its own torch. The user's projects stay."""
-    replaced, found = _installed(layered), {}
-    for each in importlib.metadata.distributions():
-        if canonical(each.name) in replaced or each.read_text("direct_url.json"):
+    """Packages that need what was replaced, as torchvision needs its own torch. The user's projects stay."""
+    replaced, misfits = _installed(layered), {}
+    for package in importlib.metadata.distributions():
+        if canonicalize_name(package.name) in replaced or package.read_text("direct_url.json"):
             continue
-        for text in each.requires or ():
-            if version := replaced.get(canonical(text)):
+        for text in package.requires or ():
+            with contextlib.suppress(InvalidRequirement):
                 needed = Requirement(text)
+                version = replaced.get(canonicalize_name(needed.name))
                 applies = not needed.marker or needed.marker.evaluate({"extra": ""})
-                if applies and not needed.specifier.contains(version, prereleases=True):
-                    found[each.name] = f"{needed.name}{needed.specifier}"
-    return found
+                if version and applies and not needed.specifier.contains(version, prereleases=True):
+                    misfits[package.name] = f"{needed.name}{needed.specifier}"
+    return misfits
 
 
 def _anchored(requirement: str) -> str:

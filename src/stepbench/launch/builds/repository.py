@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
@@ -10,13 +11,17 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from stepbench.core.errors import UsageError
 from stepbench.core.messages import lifetime
 from stepbench.launch.builds import cache
+from stepbench.launch.workers.child import Child
 
 # Git sets these for its hooks. They would point a command in the cache at the user's own index.
 REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+# These go through the whole tree, and run the user's filters. The others end within moments.
+LASTING = ("checkout", "status", "ls-files")
 SUBMODULE_MODE = "160000"
 
 Changes = dict[str, tuple[str, str]]
@@ -31,17 +36,21 @@ def git(folder: Path, *arguments: str) -> str:
     quiet = {"GIT_OPTIONAL_LOCKS": "0", "GIT_LFS_SKIP_SMUDGE": "1", "GIT_TERMINAL_PROMPT": "0"}
     settings = ["-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor="]
     command = ["git", "-C", str(folder), *settings, *arguments]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    options: dict[str, Any] = {"env": environment() | quiet, **pipes}
     try:
-        done = subprocess.run(
-            command, env=environment() | quiet, stdin=subprocess.DEVNULL, capture_output=True
-        )
+        with contextlib.ExitStack() as running:
+            if arguments[0] in LASTING:
+                process = running.enter_context(Child(command, **options)).process
+            else:
+                process = running.enter_context(subprocess.Popen(command, **options))
+            output, errors = map(os.fsdecode, process.communicate())
     except FileNotFoundError:
         raise UsageError("git is not installed") from None
-    if done.returncode:
-        said = os.fsdecode(done.stderr).strip().splitlines()
-        reason = said[0] if said else f"it {lifetime.describe_exit(done.returncode)}"
+    if process.returncode:
+        reason = errors.strip().partition("\n")[0] or f"it {lifetime.describe_exit(process.returncode)}"
         raise UsageError(f"git {arguments[0]} failed: {reason}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return output.removesuffix("\n")
 
 
 @dataclass(frozen=True)
