@@ -107,23 +107,23 @@ def test_the_flags_whose_meaning_that_script_changed(folder, micro_here):
     assert [line.split()[0] for line in out.splitlines()[-2:]] == ["Throughput", "Time"]
     assert json.loads((folder / "first.json").read_text())["Name"] == "first"
     assert (folder / "benchmark_summary.csv").read_text().splitlines()[1].startswith("first,1,64,64,")
-    assert (folder / "profile.json").read_bytes() == (folder / "profile/trace.json").read_bytes()
+    assert json.loads((folder / "profile.json").read_text())["traceEvents"]
     assert (folder / "built").read_text() == "cpu 64 fp32 rocm-micro-benchmarking\n"
 
 
 @pytest.mark.parametrize(
     ("flags", "traces"),
     [
-        ("--profiler-output a", ["a/trace.json"]),
+        ("--profiler-output a", ["a.json"]),
         ("--kineto --profiler-output a/", ["a/trace.json"]),
         ("--kineto --profiler-output .", ["trace.json"]),
         ("--kineto --profiler-output a.JSON", ["a.JSON"]),
-        ("--kineto --profiler-output v1.2", ["v1.2.json", "v1.2/trace.json"]),
+        ("--kineto --profiler-output v1.2", ["v1.2.json"]),
     ],
 )
 def test_where_the_trace_goes(flags, traces):
     files = Files.named(parse(flags), "resnet50")
-    assert [path.as_posix() for path in (files.trace, files.trace_copy) if path] == traces
+    assert [path.as_posix() for path in files.traces(()).values()] == traces
 
 
 def test_it_warns_as_a_sweep_does_and_advises_only_its_own_flags(micro_here, monkeypatch):
@@ -218,10 +218,10 @@ def test_the_summary_of_ranks():
 def test_the_csv_is_appended_to_however_it_was_saved_and_names_stay_text(tmp_path, encoding):
     files = Files("=café()", csv=tmp_path / "r.csv")
     files.csv.touch()
-    files.save(summary.Figures(2, 32, 0.125))
+    files.save(summary.Result(2, 32, 0.125))
     files.csv.write_text(files.csv.read_text(encoding="utf-8").strip(), encoding=encoding)
     files.prepare(leader=True)
-    replace(files, name="a,b").save(summary.Figures(1, 8, 0.5))
+    replace(files, name="a,b").save(summary.Result(1, 8, 0.5))
     assert list(csv.reader(files.csv.read_text(encoding="utf-8-sig").splitlines())) == [
         list(COLUMNS),
         ["'=café()", "2", "64", "32", "512.0", "0.125"],

@@ -14,6 +14,7 @@ from stepbench.core.cases.axes import MODES, PRECISIONS
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import UsageError
 from stepbench.core.paths import suite_root
+from stepbench.core.phrases import some_of
 
 Describe = Callable[[ModelSpec], dict[str, Any]]
 """Asks a hub's model file about a name, wherever torch may be imported."""
@@ -28,22 +29,6 @@ KEYS: dict[str, values.Reader] = {
     "build_on_device": values.flag,
     "params": values.params,
 }
-# The names in these files are reserved. Users' models were free to take any other, such as `clip`, before the
-# catalog did, so such a model takes the place of ours.
-RESERVED_FAMILIES = (
-    *(
-        "bert",
-        "classification",
-        "dcgan",
-        "detection",
-        "dlrm",
-        "gpt2",
-        "llama",
-        "optical_flow",
-        "segmentation",
-    ),
-    *("shufflenet", "stable_diffusion", "t5", "unet", "video", "whisper", "xception"),
-)
 
 
 class Catalog:
@@ -79,13 +64,12 @@ class Catalog:
     def complete(self, part: str) -> str:
         """The one name that contains `part`, unless it is a name already."""
         key = part.strip().lower()
-        found = [spec.name for name, spec in self.models.items() if key in name]
-        if key in self.models or key in self.aliases or not found:
+        names = [spec.name for name, spec in self.models.items() if key in name]
+        if key in self.models or key in self.aliases or not names:
             return part
-        if len(found) > 1:
-            more = ", ..." if len(found) > 8 else ""
-            raise UsageError(f"{part!r} is part of {len(found)} names: {', '.join(found[:8])}{more}")
-        return found[0]
+        if len(names) > 1:
+            raise UsageError(f"{part!r} is part of {len(names)} names: {some_of(names, 8)}")
+        return names[0]
 
     def expect(self, name: str, mode: str) -> None:
         """Keep a place for a case that a baseline measured, so that a gate notices if it has gone."""
@@ -133,11 +117,8 @@ class Catalog:
             raise UsageError(f"{sidecar}: models: expected a table for each model, such as [models.NAME]")
         for key, row in rows.items():
             name = key if prefix is None else f"{prefix}:{key}"
-            if (holder := self.models.get(name.lower())) and not self._gives_way(holder):
+            holder = self.models.get(name.lower())
+            if holder and Path(holder.path).parent != self._built_in:  # a user's model replaces the suite's
                 raise UsageError(f"{path}: the name {name!r} is taken by {holder.path}")
             own = values.table(row, KEYS, f"{sidecar}: models.{key}")
             self.models[name.lower()] = family.updated({**own, "name": name})
-
-    def _gives_way(self, spec: ModelSpec) -> bool:
-        path = Path(spec.path)
-        return path.parent == self._built_in and path.stem not in RESERVED_FAMILIES

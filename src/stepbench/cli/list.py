@@ -14,12 +14,12 @@ from stepbench.report.table import Table
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="*", metavar="MODEL", help="names or globs (default: all)")
-    options.declare(parser.add_argument, only=("model", "suite", "models_dir"))
+    options.declare(parser.add_argument, only=("suite", "models_dir"))
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def main(args: argparse.Namespace) -> int:
-    selection = Selection.parse(options.given(args) | {"model": [*args.names, *(args.model or ())] or None})
+    selection = Selection.parse(options.given(args) | {"model": args.names or None})
     catalog = selection.catalog()
     specs = selection.specs(catalog)
     if args.json:

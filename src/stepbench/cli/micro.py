@@ -58,7 +58,7 @@ def _add_outputs(parser: argparse.ArgumentParser) -> None:
     add("--output-dir", metavar="DIR", help="write the JSON and benchmark_summary.csv here")
     add("--flops-prof-step", metavar="N", type=int, default=0, help="above 0: show FLOPs by module")
     add("--kineto", action="store_true", help="show the top operators, and write a trace")
-    add("--profiler-output", metavar="NAME", help="write that trace as NAME.json; or a folder")
+    add("--profiler-output", metavar="NAME", help="write that trace as NAME.json, or in the folder NAME/")
     add("--autograd_profiler", action="store_true", help="emit NVTX or ROCTX markers")
     add("--throughput-first", action="store_true", help="print it before the time, as ROCm's script now does")
 

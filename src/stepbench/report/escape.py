@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import re
 
-from stepbench.core.results.variables import without_logins
+from stepbench.core.secrets import without_secrets
 
 # Control characters, line separators, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+")
@@ -18,8 +18,8 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?%?")
 
 
 def one_line(text: str) -> str:
-    """Safe in a terminal: no line breaks, no escape sequences, and no password from a URL."""
-    return _UNPRINTABLE.sub(" ", without_logins(text))
+    """Safe in a terminal: no line breaks, no escape sequences, and no secret from a URL."""
+    return _UNPRINTABLE.sub(" ", without_secrets(text))
 
 
 def lines(text: str) -> list[str]:

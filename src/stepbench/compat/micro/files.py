@@ -6,15 +6,15 @@ import argparse
 import csv
 import io
 import os
-import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepbench.compat.micro.summary import Figures, decimal
+from stepbench.compat.micro.summary import Result, decimal
 from stepbench.core.errors import UsageError
 from stepbench.report.escape import csv_cell
-from stepbench.store.files import check_destination, read_text, write_atomically, write_json
+from stepbench.store.files import json_bytes, read_text, write_atomically
+from stepbench.store.outputs import Kind, check_output, write_output
 
 COLUMNS = (
     "Name",
@@ -34,7 +34,6 @@ class Files:
     json: Path | None = None
     csv: Path | None = None
     trace: Path | None = None
-    trace_copy: Path | None = None
 
     @classmethod
     def named(cls, args: argparse.Namespace, network: str) -> Files:
@@ -43,63 +42,61 @@ class Files:
         name, suffix = (name[:-5], name[-5:]) if name.lower().endswith(".json") else (name, ".json")
         json = folder / (name + suffix) if saves else None
         table = Path(args.csv_file) if args.csv_file else folder / DEFAULT_CSV if saves else None
-        traces = _traces(args.profiler_output, args.kineto, folder)
-        paths = [path.resolve() for path in (json, table, *traces) if path]
+        trace = _trace(args.profiler_output, args.kineto, folder)
+        paths = [path.resolve() for path in (json, table, trace) if path]
         if len(set(paths)) < len(paths):
             raise UsageError("--output-file, --csv-file and --profiler-output must name different files")
-        return cls(name, json, table, *traces)
+        return cls(name, json, table, trace)
 
-    def prepare(self, leader: bool) -> None:
+    def prepare(self, leader: bool, ranks: Sequence[int]) -> None:
         """Before the run, so that no time is spent on one that cannot be saved. Every rank writes a trace."""
-        results = (self.json, self.csv) if leader else ()
-        for path in filter(None, (*results, self.trace, self.trace_copy)):
+        for path in filter(None, (self.json, self.csv, self.trace) if leader else (self.trace,)):
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                check_destination(path)
             except OSError as error:
                 raise UsageError(f"cannot write {path}: {error.strerror}") from None
+        for path in self.traces(ranks).values():
+            check_output(path, Kind.TRACE)
+        if leader and self.json:
+            check_output(self.json, Kind.MICRO)
         if leader and self.csv:
-            _check_header(self.csv)
+            _check_table(self.csv)
 
     def traces(self, ranks: Sequence[int]) -> dict[int, Path]:
-        return _by_rank(self.trace, ranks)
+        if (path := self.trace) is None:
+            return {}
+        return {rank: path.with_stem(f"{path.stem}.rank{rank}") for rank in ranks} or {0: path}
 
-    def copy_traces(self, ranks: Sequence[int]) -> None:
-        for rank, copy in _by_rank(self.trace_copy, ranks).items():
-            shutil.copyfile(self.traces(ranks)[rank], copy)
-
-    def save(self, figures: Figures) -> list[Path]:
-        counts = (figures.devices, figures.batch, figures.batch_per_device)
-        rates = (decimal(figures.throughput), decimal(figures.seconds))
+    def save(self, result: Result) -> list[Path]:
+        counts = (result.devices, result.batch, result.batch_per_device)
+        rates = (decimal(result.throughput), decimal(result.seconds))
         if self.csv:
             _append(self.csv, (csv_cell(self.name), *map(str, counts), *rates))
         if self.json:
-            write_json(self.json, dict(zip(COLUMNS, (self.name, *counts, *map(float, rates)), strict=True)))
+            row = dict(zip(COLUMNS, (self.name, *counts, *map(float, rates)), strict=True))
+            write_output(self.json, Kind.MICRO, json_bytes(row))
         return [path for path in (self.csv, self.json) if path]
 
 
-def _traces(typed: str | None, kineto: bool, folder: Path) -> list[Path]:
-    """A bare name is NAME.json to ROCm's script under --kineto, and a folder to ours. Both get their file."""
+def _trace(typed: str | None, kineto: bool, folder: Path) -> Path | None:
+    """A bare name is NAME.json, as it is to ROCm's script."""
     if not typed:
-        return [folder / "trace.json"] if kineto else []
-    if typed.lower().endswith(".json"):
-        return [Path(typed)]
-    is_folder = os.path.basename(typed) in ("", ".", "..")  # noqa: PTH119 - a Path drops the last slash
-    return [*([Path(f"{typed}.json")] if kineto and not is_folder else []), Path(typed, "trace.json")]
-
-
-def _by_rank(path: Path | None, ranks: Sequence[int]) -> dict[int, Path]:
-    if path is None:
-        return {}
-    return {rank: path.with_stem(f"{path.stem}.rank{rank}") for rank in ranks} or {0: path}
+        return folder / "trace.json" if kineto else None
+    if os.path.basename(typed) in ("", ".", ".."):  # noqa: PTH119 - a Path drops the last slash
+        return Path(typed, "trace.json")
+    return Path(typed if typed.lower().endswith(".json") else f"{typed}.json")
 
 
 def _contents(path: Path) -> str:
     return read_text(path) if path.is_file() else ""
 
 
-def _check_header(path: Path) -> None:
+def _check_table(path: Path) -> None:
     """A row under other columns would be read as wrong numbers."""
+    if not path.is_file():
+        check_output(path, Kind.CSV)
+    elif not os.access(path, os.W_OK):
+        raise UsageError(f"cannot write {path}: it is read-only")
     first = next(iter(_contents(path).strip().splitlines()), None)
     if first is not None and [cell.strip(' "') for cell in first.split(",")] != list(COLUMNS):
         raise UsageError(
@@ -108,13 +105,13 @@ def _check_header(path: Path) -> None:
 
 
 def _append(path: Path, row: Iterable[str]) -> None:
+    """One file cannot have two encodings, so one that a spreadsheet saved in another becomes UTF-8."""
     before, page = _contents(path), io.StringIO()
     if before and not before.endswith(("\n", "\r")):
         page.write("\r\n")
     csv.writer(page).writerows([row] if before.strip() else [COLUMNS, row])
     if path.is_file() and not (before and path.read_bytes().endswith(before.encode())):
-        # It was saved in another encoding, and one file cannot have two.
         write_atomically(path, (before + page.getvalue()).encode("utf-8-sig" if before else "utf-8"))
         return
-    with path.open("a", encoding="utf-8", newline="") as file:
+    with path.open("a", encoding="utf-8", newline="") as file:  # several invocations may share the file
         file.write(page.getvalue())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 
 from stepbench.compat.micro import summary
@@ -18,7 +17,14 @@ from stepbench.launch.workers.launcher import Launcher
 
 # The ranks end together. Rank 0 lets the others print first, as scripts take the last line for the job's.
 LEADER_WAIT_SECONDS = 0.5
-_OTHER_FLAG = re.compile(r"--(?!batch-size)\w")
+# By kind, for the warnings whose usual advice names options that this command lacks.
+OWN_WARNINGS = {
+    "emulated": "the device has no native arithmetic in this precision, so it can be far slower than fp32",
+    "unsettled": "the step time had not settled when warm-up ended; more --iterations lessen the effect",
+    "few-samples": "few steps were timed; raise --iterations",
+    "host-bound": "the GPU was often idle, so this times the host more than the GPU; try a larger --batch-size",
+    "skipped-updates": "the loss scaler skipped updates in timed steps, which then did less work",
+}
 
 
 def run(request: Request, layout: Layout) -> None:
@@ -27,7 +33,7 @@ def run(request: Request, layout: Layout) -> None:
     placement = layout.place(request.batch_size, launcher.machine)
     case = request.case(placement.axes)
     launcher.ask("check_backend", backend=case.backend, compile_options=case.compile_options)
-    request.files.prepare(placement.leads)
+    request.files.prepare(placement.leads, placement.ranks)
     if case.device_type == "cpu":
         over = ", over gloo" if placement.members else ""
         summary.note("WARNING", f"torch sees no CUDA or ROCm GPU, so this runs on the CPU{over}")
@@ -59,9 +65,8 @@ def _report(request: Request, placement: Placement, measurement: Measurement, ta
     try:
         if placement.leads:
             _remark(measurement)
-            for path in request.files.save(summary.Figures.overall(measurement)):
+            for path in request.files.save(summary.Result.overall(measurement)):
                 summary.note("INFO", f"saved: {path}")
-        request.files.copy_traces(ranks)
     except (OSError, UsageError) as error:
         raise CaseFailed("error", f"could not save the result: {error}") from None
     finally:
@@ -70,10 +75,9 @@ def _report(request: Request, placement: Placement, measurement: Measurement, ta
 
 def _remark(measurement: Measurement) -> None:
     metrics, steps = measurement.metrics, len(measurement.samples) * measurement.steps_per_sample
-    warmup = sum(each.steps for each in metrics.warmup or ())
+    warmup = sum(phase.steps for phase in metrics.warmup or ())
     summary.note("INFO", f"timed {steps} steps on {measurement.setup.device_name}, after {warmup} to warm up")
     if metrics.compile and metrics.compile.seconds:
         summary.note("INFO", f"compiling took {metrics.compile.seconds:.1f} s, which is not in the time")
     for warning in measurement.warnings:
-        seen, *advice = str(warning).split("; ")
-        summary.note("WARNING", "; ".join([seen, *(each for each in advice if not _OTHER_FLAG.search(each))]))
+        summary.note("WARNING", f"{warning.kind}: {OWN_WARNINGS.get(warning.kind, warning.text)}")

@@ -14,13 +14,13 @@ OVERALL = "--------Overall (all ranks) (assuming same num/type devices for each 
 
 
 @dataclass(frozen=True)
-class Figures:
+class Result:
     devices: int
     batch_per_device: int
     seconds: float
 
     @classmethod
-    def overall(cls, measurement: Measurement) -> Figures:
+    def overall(cls, measurement: Measurement) -> Result:
         case = measurement.work.case
         return cls(case.world_size, case.batch_size, measurement.median)
 
@@ -50,7 +50,7 @@ def note(level: str, text: str) -> None:
 def lines(
     network: str, measurement: Measurement, rank: int | None, throughput_first: bool = False
 ) -> list[str]:
-    overall, dtype = Figures.overall(measurement), DTYPES[measurement.work.case.precision]
+    overall, dtype = Result.overall(measurement), DTYPES[measurement.work.case.precision]
     head = [
         "OK: finished running benchmark..",
         "--------------------SUMMARY--------------------------",
@@ -59,17 +59,17 @@ def lines(
     ranks = measurement.metrics.ranks
     if rank is None or not (ranks and ranks.step_seconds):
         return [*head, *_block(overall, dtype, throughput_first)]
-    own = Figures(1, overall.batch_per_device, ranks.step_seconds[rank])
+    own = Result(1, overall.batch_per_device, ranks.step_seconds[rank])
     job = ["", OVERALL, *_block(overall, dtype, throughput_first)] if rank == 0 else []
     return [*head, f"--------This process: rank {rank}--------", *_block(own, dtype, throughput_first), *job]
 
 
-def _block(figures: Figures, dtype: str, throughput_first: bool) -> list[str]:
-    time = f"Time per mini-batch : {decimal(figures.seconds)}"
-    throughput = f"Throughput [img/sec] : {decimal(figures.throughput)}"
+def _block(result: Result, dtype: str, throughput_first: bool) -> list[str]:
+    time = f"Time per mini-batch : {decimal(result.seconds)}"
+    throughput = f"Throughput [img/sec] : {decimal(result.throughput)}"
     return [
-        f"Num devices: {figures.devices}",
+        f"Num devices: {result.devices}",
         f"Dtype: {dtype}",
-        f"Mini batch size [img] : {figures.batch}",
+        f"Mini batch size [img] : {result.batch}",
         *((throughput, time) if throughput_first else (time, throughput)),
     ]

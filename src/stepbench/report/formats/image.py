@@ -59,7 +59,8 @@ def render(report: Report, form: str) -> bytes:
         raise UsageError(f"an image holds up to {MOST_BARS} bars; name fewer runs or models, or write HTML")
     data = io.BytesIO()
     with matplotlib.style.context(["default", STYLE]):
-        _figure(sheet).savefig(data, format=form, dpi=130, metadata={"Date": None} if form == "svg" else None)
+        metadata = {"Title": "stepbench report", **({"Date": None} if form == "svg" else {})}
+        _figure(sheet).savefig(data, format=form, dpi=130, metadata=metadata)
     return data.getvalue()
 
 
