@@ -75,7 +75,7 @@ def read_config(name: str, refresh: bool = False) -> Any:
     model_type = str(fields.get("model_type"))
     if model_type in transformers.CONFIG_MAPPING:
         try:
-            return transformers.CONFIG_MAPPING[model_type].from_dict(fields)
+            return transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
         except Exception as error:
             raise UsageError(
                 f"{name}: transformers refuses {path} ({first_line(error)}); repair it"

@@ -11,7 +11,7 @@ import zoo
 from stepbench import Skip, UsageError
 
 huggingface_hub = pytest.importorskip("huggingface_hub")
-pytest.importorskip("transformers")
+transformers = pytest.importorskip("transformers")
 pytest.importorskip("timm")
 hub, hub_timm = zoo.family("hub_transformers"), zoo.family("hub_timm")
 
@@ -176,6 +176,11 @@ def test_cached_decoding_matches_uncached(tmp_path, config):
 )
 def test_an_unusable_configuration_gets_one_line(tmp_path, config, remedy):
     assert remedy in refusal(hub.describe, folder(tmp_path, config))
+
+
+def test_a_saved_configuration_may_hold_infinity(tmp_path):
+    transformers.Mamba2Config().save_pretrained(tmp_path)
+    assert hub.read_config(f"hf:{tmp_path}").time_step_limit[1] == float("inf")
 
 
 def test_code_that_comes_with_a_model_never_runs(tmp_path):
