@@ -6,16 +6,24 @@ import pytest
 import torch
 from planted_cases import measured, warned, workload
 from torch._dynamo.utils import counters
+from torch._inductor.runtime.cache_dir_utils import cache_dir
+from torch.utils import cpp_extension
 
 from harness import suite
 from inline_models import kinds, workload_of
 from stepbench import CaseFailed, Model, Skip
 from stepbench.worker.step import aot_inductor, compiler, model_file
 
+pytestmark = pytest.mark.slow
 
-def test_compiled_code_is_checked_against_eager_and_its_compile_time_is_apart(tmp_path):
+
+def test_compiled_code_is_checked_against_eager_and_its_compile_time_is_apart(tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", cache_dir())  # its headers take long to compile
+    monkeypatch.setenv("TMPDIR", str(scratch))
     arguments = ["--model=net", "--mode=eval", "--device=cpu", "--precision=fp32"]
     result = suite(tmp_path, *arguments, "--backend=eager,inductor,aot_inductor").expect(0)
+    assert not [*scratch.rglob("*.so"), *scratch.rglob("*.pt2"), *scratch.glob("aotinductor*")]
     eager = result.benchmarks["test_eval[net-cpu-fp32-eager]"]
     for backend, graphs in (("inductor", (1, 0, 0)), ("aot_inductor", (None, None, None))):
         compiled = result.benchmarks[f"test_eval[net-cpu-fp32-{backend}]"]
@@ -59,6 +67,13 @@ def test_dropout_does_not_spoil_the_check(backend):
 def test_what_does_not_export_is_skipped(model, mode, reason):
     with pytest.raises(Skip, match=reason):
         compiler.apply(workload(model, mode=mode, backend="aot_inductor"))
+
+
+def test_a_missing_cuda_toolkit_is_a_skip(tmp_path, monkeypatch):
+    for home in (None, str(tmp_path)):
+        monkeypatch.setattr(cpp_extension, "CUDA_HOME", home)
+        with pytest.raises(Skip, match="CUDA_HOME"):
+            aot_inductor.check_tools(torch.device("cuda"))
 
 
 def test_autocast_is_exported_with_the_model():
