@@ -13,7 +13,11 @@ from inline_models import SPEC, kinds, squares, workload_of
 from stepbench import Case, CaseFailed, Model, Skip
 from stepbench.core.cases.model import Batch, on_host
 from stepbench.core.messages import failures
+from stepbench.worker.checks import sanity
 from stepbench.worker.step.workload import Workload
+from stepbench.worker.timing import description
+
+pytestmark = pytest.mark.slow
 
 
 def of(module, **fields):
@@ -184,13 +188,47 @@ def test_the_tokens_of_several_batches_are_counted_or_asked_for():
 
 
 def test_a_bad_output_of_any_batch_is_invalid():
-    with pytest.raises(CaseFailed, match="batch 1 gives NaN"):
+    with pytest.raises(CaseFailed, match="batch 1 is not finite"):
         workload_of(lambda case: Model(torch.log, (-torch.ones(4),), more_batches=[(torch.ones(4),)])).step()
 
 
-@pytest.mark.parametrize(("length", "warned"), [(None, True), (5, True), (8, False)])
-def test_tokens_that_cannot_be_counted_are_warned_of(length, warned):
-    assert kinds(workload_of(of(torch.neg, unit="tokens"), seq_len=length)) == ["length-ignored"] * warned
+@pytest.mark.parametrize(("length", "items"), [(None, None), (5, None), (8, 32)])
+def test_tokens_that_cannot_be_counted_give_no_throughput(length, items):
+    workload = workload_of(of(torch.neg, unit="tokens"), seq_len=length)
+    assert description.work_of(workload, 1).items_per_step == items
+    assert kinds(workload) == ["length-ignored"] * (items is None)
+
+
+@pytest.mark.parametrize(
+    ("build", "items"),
+    [
+        (lambda case: Model(torch.neg, (torch.ones(1, 8),)), None),
+        (lambda case: Model(torch.neg, (torch.ones(2, 64, 8),)), None),
+        (lambda case: Model(torch.mm, (torch.ones(1, 64), torch.ones(64, 64))), None),
+        (lambda case: Model(torch.neg, (torch.ones(min(case.batch_size, 8), 64),)), None),
+        (lambda case: Model(torch.neg, (torch.ones(1, 8),), items=1), 1),
+        (lambda case: Model(torch.neg, (torch.ones(64, 8),)), 64),
+        (lambda case: Model(torch.neg, (torch.ones(2, case.batch_size, 8),)), 64),
+        (lambda case: Model(torch.stack, ([torch.ones(8)] * case.batch_size,)), 64),
+    ],
+)
+def test_a_model_that_ignores_the_batch_size_has_no_throughput(build, items):
+    workload = workload_of(build, batch_size=64)
+    assert description.work_of(workload, 1).items_per_step == items
+    assert kinds(workload) == ["batch-ignored"] * (items is None)
+
+
+@pytest.mark.parametrize("axes", [{}, {"mode": "train"}, {"precision": "bf16", "channels_last": True}])
+def test_lazy_layers_take_their_shapes_before_they_are_counted(axes):
+    def build(case):
+        net = nn.Sequential(nn.LazyConv2d(2, 3), nn.LazyBatchNorm2d(), nn.Flatten(), nn.LazyLinear(3))
+        net[2].unused = nn.LazyLinear(5)
+        return Model(net, (torch.randn(4, 3, 4, 4),), loss=squares)
+
+    workload = workload_of(build, **axes)
+    sanity.check(workload)
+    assert workload.parameters == (2 * 27 + 2) + 4 + 27
+    assert workload.module[0].weight.is_contiguous() != workload.case.channels_last
 
 
 def test_an_input_on_the_host_is_neither_moved_nor_cast():

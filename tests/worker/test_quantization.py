@@ -12,6 +12,7 @@ from stepbench import Case, Generation, Model, Skip
 from stepbench.worker.step import compiler, quantization
 from stepbench.worker.step.workload import Workload
 
+pytestmark = pytest.mark.slow
 WEIGHTS, BIASES = 96 * 128 + 128 * 32, 128 + 32
 
 
@@ -58,6 +59,15 @@ def test_a_tied_head_counts_once_and_a_mostly_float_model_says_so():
     assert kinds(workload) == ["partly-quantized"]
 
 
+def quantised(scheme):
+    def build(case):
+        model = mlp(case)
+        quantization._convert_layers(model.module, scheme)
+        return model
+
+    return build
+
+
 def unused_layer(case):
     net = nn.ReLU()
     net.spare = nn.Linear(32, 32)
@@ -75,12 +85,29 @@ def unused_layer(case):
             "converts nothing",
         ),
         (lambda case: Model(nn.Linear(40, 32), (torch.randn(4, 40),)), {"quantize": "int4"}, "32 divides"),
+        (quantised("int8_weights"), {"quantize": "int8"}, "quantised already"),
+        (quantised("int4"), {"quantize": "int8"}, "quantised already"),
         (unused_layer, {"quantize": "int8"}, "nothing that the output depends on"),
     ],
 )
 def test_a_case_that_would_run_in_float_is_skipped(build, axes, reason):
     with pytest.raises(Skip, match=reason):
         workload_of(build, **axes)
+
+
+def test_int8_on_a_gpu_is_compiled_and_takes_only_sizes_that_its_kernel_does():
+    gpu = torch.device("cuda")
+    with pytest.raises(Skip, match="--backend inductor"):
+        quantization.check_supported(Case("any", quantize="int8"), gpu)
+    quantization.check_supported(Case("any", quantize="int8", backend="inductor"), gpu)
+    assert quantization._config("int8", torch.empty(16, 64, device="meta"))
+    assert not quantization._config("int8", torch.empty(10, 64, device="meta"))
+
+
+def test_an_old_torchao_is_named(monkeypatch):
+    monkeypatch.setattr(quantization.model_file, "version", lambda name: "0.17.0+cpu")
+    with pytest.raises(Skip, match=r"needs torchao 0\.18, and this is 0\.17"):
+        workload_of(mlp, quantize="int4")
 
 
 def test_a_missing_torchao_is_a_skip(monkeypatch):

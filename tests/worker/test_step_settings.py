@@ -10,9 +10,18 @@ from torch import nn
 from inline_models import SPEC, kinds, squares, workload_of
 from stepbench import Case, Generation, Model, Skip
 from stepbench.core.cases.axes import OPTIMIZERS
+from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.messages import failures
-from stepbench.worker.step import cuda_graphs, fit, precision
+from stepbench.core.results.environment import Environment, SeenDevice, differences
+from stepbench.core.results.measurement import Measurement
+from stepbench.worker import device as devices
+from stepbench.worker.sensors import machine
+from stepbench.worker.step import cuda_graphs, precision, refusals
+from stepbench.worker.step.switches import RECORDED
+from stepbench.worker.step.workload import Workload
+from stepbench.worker.timing import description
 
+pytestmark = pytest.mark.slow
 CHANGES = [
     "torch.backends.cudnn.benchmark = True",
     "torch.backends.cudnn.allow_tf32 = True",
@@ -25,7 +34,9 @@ GRAPHS = {"device": "cuda", "backend": "inductor", "compile_options": '{"mode": 
 
 @pytest.fixture(autouse=True)
 def switches_off_afterwards():
+    threads = torch.get_num_threads()
     yield
+    torch.set_num_threads(threads)
     precision.set_switches(Case("any"))
 
 
@@ -49,9 +60,89 @@ def test_the_case_settings_hold_against_a_model_file(change):
 
 @pytest.mark.parametrize("change", [*CHANGES, "with torch.backends.cudnn.flags(benchmark=True): pass"])
 def test_a_step_that_changes_them_is_warned_of(change):
-    workload = workload_of(lambda case: Model(lambda: exec(change), ()))
-    workload.step()
+    workload = workload_of(lambda case: Model(lambda: exec(change), (), items=1))
+    workload.step(), workload.step()
     assert kinds(workload) == kinds(workload) == ["switches-changed"]
+
+
+def test_a_change_in_the_first_step_alone_is_undone():
+    changes = ["torch.set_num_threads(1)"]
+    workload = workload_of(
+        lambda case: Model(lambda: changes and exec(changes.pop()), (), items=1), threads=2
+    )
+    workload.step(), workload.step()
+    assert (torch.get_num_threads(), kinds(workload)) == (2, ["switches-restored"])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "torch.set_num_threads(1)",
+        "torch.set_grad_enabled(False)",
+        "torch.set_default_dtype(torch.float64)",
+        "torch.set_default_device('meta')",
+        "torch.autocast('cpu', torch.bfloat16).__enter__()",
+    ],
+)
+def test_the_case_settings_hold_against_an_import(tmp_path, change):
+    (tmp_path / "net.py").write_text(
+        f"import torch, stepbench\n{change}\n"
+        "def build(case):\n"
+        "    loss = lambda output: (output * torch.ones(8)).sum()\n"
+        "    return stepbench.Model(torch.nn.Linear(8, 8), (torch.randn(1, 8),), loss)\n"
+    )
+    workload = Workload(ModelSpec("net", str(tmp_path / "net.py")), Case("net", "train", threads=2))
+    outputs = []
+    workload.module.register_forward_hook(lambda *call: outputs.append(call[2]))
+    assert workload.step().dtype == outputs[0].dtype == torch.float32
+    assert workload.module.weight.grad.is_cpu
+    assert torch.get_num_threads() == 2
+
+
+def test_the_users_own_switches_are_saved_and_named():
+    def measurement():
+        return Measurement("any", [1.0], setup=description.setup_of(workload_of(linear)))
+
+    usual = measurement()
+    with torch.autograd.set_detect_anomaly(True), torch.backends.mkldnn.flags(False, allow_tf32=None):
+        changed = measurement()
+    assert differences(Environment(), Environment(), usual, changed) == [
+        "anomaly detection off -> on",
+        "mkldnn.enabled on -> off",
+    ]
+    assert differences(Environment(), Environment(), Measurement("old", [1.0]), changed) == []
+    assert set(usual.setup.switches) >= set(RECORDED)
+
+
+def test_cpus_of_one_name_are_told_apart():
+    def threads(family, cores):
+        design = {"cpu family": family, "model": "1", "physical id": "0"}
+        return [design | {"processor": str(n), "core id": str(n % cores)} for n in range(2 * cores)]
+
+    assert devices.cpu_hardware(threads("25", 8)) == "family 25, model 1, 8 cores"
+    assert devices.cpu_hardware([{"processor": "0", "CPU part": "0xd0c"}]) == "part 0xd0c, 1 core"
+    old, new, unrecorded = (
+        Environment(devices=[SeenDevice("cpu", "AMD EPYC", hardware=hardware)])
+        for hardware in (*map(devices.cpu_hardware, (threads("25", 8), threads("26", 8))), None)
+    )
+    assert len(differences(old, new)) == 1
+    assert differences(unrecorded, new) == []
+    assert (
+        description.setup_of(workload_of(linear)).device_hardware
+        == machine.describe()["devices"][0]["hardware"]
+    )
+
+
+def test_cudnn_running_out_of_memory_is_oom_or_a_warning(monkeypatch):
+    statistics = {"num_ooms": 0}
+    monkeypatch.setattr(torch.cuda, "memory_stats", lambda device=None: statistics)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    no_engine = RuntimeError("GET was unable to find an engine to execute this computation")
+    warnings = devices.watch_for_oom([torch.device("cuda")])
+    assert (failures.classify(no_engine, None).status, warnings()) == ("error", [])
+    assert failures.is_out_of_memory(RuntimeError("CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"))
+    statistics["num_ooms"] = 1
+    assert (failures.classify(no_engine, None).status, warnings()[0].kind) == ("oom", "near-oom")
 
 
 def test_a_protocol_sets_the_switches_and_the_step():
@@ -110,7 +201,9 @@ def test_each_optimizer_updates_as_its_plain_form_does_and_holds_what_the_fit_ch
     assert type(used) is kind
     assert [key for key in ("fused", "foreach") if used.defaults[key]] == [form] * bool(form)
     states = [value for state in used.state.values() for value in state.values() if value.dim()]
-    assert fit.weights_need(72, workload.case) == 2 * workload.weight_bytes + sum(s.nbytes for s in states)
+    assert refusals.weights_need(72, workload.case) == 2 * workload.weight_bytes + sum(
+        s.nbytes for s in states
+    )
 
 
 def test_fused_sgd_survives_an_overflow_in_its_first_step():
@@ -128,13 +221,13 @@ def test_fused_sgd_survives_an_overflow_in_its_first_step():
 
 
 def test_the_fit_check_knows_of_sharding(monkeypatch):
-    monkeypatch.setattr(fit.memory, "capacity", lambda device: 24 * 2**30)
+    monkeypatch.setattr(refusals.memory, "capacity", lambda device: 24 * 2**30)
     spec, card = replace(SPEC, parameters=7 * 10**9), torch.device("cuda")
     case = Case("big", "train", "cuda", "bf16", optimizer="adamw_fused", world_size=6, parallel="ddp")
     for too_big in (case, replace(case, parallel="fsdp", world_size=5)):
         with pytest.raises(Skip, match="fsdp needs a --world-size of 6"):
-            fit.check_fits(spec, too_big, card)
-    fit.check_fits(spec, replace(case, parallel="fsdp"), card)
+            refusals.check_fits(spec, too_big, card)
+    refusals.check_fits(spec, replace(case, parallel="fsdp"), card)
 
 
 def test_latency_times_each_decode_step():
@@ -195,4 +288,4 @@ def test_out_of_memory_advice_fits_the_case(case, advice):
 
 def test_a_card_without_kernels_gets_a_hint():
     error = RuntimeError("CUDA error: no kernel image is available for execution on the device")
-    assert "no kernels for the card" in failures.classify(error, None).reason
+    assert "no kernels for the GPU" in failures.classify(error, None).reason

@@ -11,7 +11,10 @@ from stepbench.core.cases.model import on_host
 from stepbench.worker import tensors
 from stepbench.worker.checks import agreement, sanity
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning"),
+]
 CPU, META = torch.device("cpu"), torch.device("meta")
 HOLD_NAN = "complex coo csr huge_sparse fp8 expanded jagged nested subclass boxed slotted array".split()  # noqa: SIM905
 KINDS = [*HOLD_NAN, "quantised", "integer", "boolean"]

@@ -17,6 +17,8 @@ from stepbench.worker.counting import flops
 from stepbench.worker.step import compiler
 from stepbench.worker.timing.runner import BenchmarkRunner
 
+pytestmark = pytest.mark.slow
+
 
 def load(model="tiny", test="train", **options):
     return stepbench.load(model, test=test, models_dir=PLANTED, threads=1, **options)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from stepbench.core.errors import Skip
+from stepbench.core.results.warnings import CaseWarning
 
 ACCELERATORS = ("cuda", "xpu", "mps")
 
@@ -59,7 +62,9 @@ def architecture(device: torch.device) -> str | None:
 
 
 def hardware(device: torch.device) -> str | None:
-    """What tells apart the many cards that ROCm calls "AMD Radeon Graphics"."""
+    """What tells apart the many devices that are called "AMD Radeon Graphics" or "AMD EPYC"."""
+    if device.type == "cpu":
+        return cpu_hardware(_processors())
     if device.type != "cuda":
         return None
     card, family = properties(device), str(architecture(device)).partition(":")[0]
@@ -71,8 +76,38 @@ def cpu_name() -> str:
         return subprocess.check_output(
             ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True
         ).strip()
+    names = [processor["model name"] for processor in _processors() if "model name" in processor]
+    return names[0] if names else platform.processor() or platform.machine()
+
+
+def cpu_hardware(processors: list[dict[str, str]]) -> str:
+    """Of the whole machine, whichever cores this process may use."""
+    first = processors[0] if processors else {}
+    labels = {"cpu family": "family", "model": "model", "CPU implementer": "implementer", "CPU part": "part"}
+    cores = {(each.get("physical id"), each.get("core id", each["processor"])) for each in processors}
+    count = len(cores) or os.cpu_count()
+    design = [f"{label} {first[key]}" for key, label in labels.items() if key in first]
+    return ", ".join([*design, f"{count} core{'s' * (count != 1)}"])
+
+
+def _processors() -> list[dict[str, str]]:
     info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else ():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    blocks = info.read_text().split("\n\n") if info.exists() else []
+    rows = [[line.partition(":") for line in block.splitlines()] for block in blocks]
+    fields = [{key.strip(): value.strip() for key, _, value in block} for block in rows]
+    return [processor for processor in fields if "processor" in processor]
+
+
+def watch_for_oom(devices: Sequence[torch.device]) -> Callable[[], list[CaseWarning]]:
+    """Returns a function that warns of the allocations that have failed since now, and that torch got over."""
+
+    def failed() -> int:
+        gpus = [device for device in devices if device.type == "cuda"]
+        return sum(torch.cuda.memory_stats(device).get("num_ooms", 0) for device in gpus)
+
+    before = failed()
+    text = (
+        "the GPU ran out of memory and the step went on, as when cuDNN falls back to a slower algorithm; "
+        "free the GPU of other programs, or try a smaller --batch-size"
+    )
+    return lambda: [CaseWarning("near-oom", text)] if failed() > before else []

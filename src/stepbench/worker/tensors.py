@@ -5,6 +5,7 @@ Nothing here is a recursive closure. That is a reference cycle, which keeps aliv
 
 from __future__ import annotations
 
+import collections
 import copy
 import dataclasses
 import functools
@@ -24,8 +25,9 @@ Change = Callable[[torch.Tensor], torch.Tensor]
 
 # Objects within objects are followed this far, so that one which refers to a whole program costs little.
 DEEPEST_OBJECT = 3
-# These hold code or weights, and no input or output.
-CLOSED = (type, types.ModuleType, types.FunctionType, types.MethodType, torch.nn.Module)
+CODE = (type, types.ModuleType, types.FunctionType, types.MethodType)
+ATOMS = (int, float, complex, str, bytes, type(None))
+COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 # A type that torch cannot reduce is raised to fp32 in pieces of this many values.
 PIECE = 2**16
 
@@ -55,27 +57,39 @@ def _is_packed(value: Any) -> bool:
     return isinstance(value, PackedSequence)
 
 
-def _members(value: Any) -> list[Any]:
-    """A plain object's attributes, or the items of a container that torch does not know."""
-    if isinstance(value, CLOSED):
-        return []
-    if isinstance(value, dict | list | tuple):
-        return list(value.values() if isinstance(value, dict) else value)
-    slots = [
-        name
+def is_array(value: Any) -> bool:
+    """A numpy array or scalar of numbers."""
+    return getattr(getattr(value, "dtype", None), "kind", None) in tuple("biufc") and hasattr(value, "flags")
+
+
+def slots(value: Any) -> dict[str, Any]:
+    return {
+        name: getattr(value, name)
         for kind in type(value).__mro__
         if "__slots__" in vars(kind)
         for name, member in vars(kind).items()
         if isinstance(member, types.MemberDescriptorType) and hasattr(value, name)
-    ]
-    return [*getattr(value, "__dict__", {}).values(), *(getattr(value, name) for name in slots)]
+    }
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    return {**getattr(value, "__dict__", {}), **slots(value)}
+
+
+def _members(value: Any) -> list[Any]:
+    """A plain object's attributes, or the items of a container that torch does not know."""
+    if isinstance(value, (*CODE, torch.nn.Module)):  # these hold no input or output
+        return []
+    if isinstance(value, COLLECTIONS):
+        return list(value)
+    return list((value if isinstance(value, dict) else attributes(value)).values())
 
 
 def walk(nest: Any, within: tuple[int, ...] = ()) -> Iterator[tuple[Any, bool]]:
     """Every tensor and other leaf, and whether it lies in a plain object."""
     for leaf in tree_leaves(nest, is_leaf=_is_packed):
         yield leaf, bool(within)
-        if isinstance(leaf, torch.Tensor | int | float | str | None) or id(leaf) in within:
+        if isinstance(leaf, (torch.Tensor, *ATOMS)) or id(leaf) in within:
             continue
         if _is_packed(leaf):
             yield from walk(list(leaf), within)
@@ -105,7 +119,7 @@ def results(nest: Any) -> Iterator[tuple[torch.Tensor, bool]]:
             )
         elif not in_object and isinstance(leaf, int) and leaf.bit_length() < 64:
             yield torch.tensor(leaf), False
-        elif not in_object and getattr(getattr(leaf, "dtype", None), "kind", None) in tuple("bifc"):
+        elif not in_object and is_array(leaf):
             yield torch.as_tensor(leaf if leaf.flags.c_contiguous else leaf.copy()), False
 
 
@@ -149,9 +163,13 @@ def _moved(tensor: torch.Tensor, device: torch.device, dtype: torch.dtype) -> to
         return tensor
     if not is_plain(tensor) or tensor.is_contiguous():
         return tensor.to(device, dtype)
-    sizes, strides = tensor.shape, tensor.stride()
-    span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    return tensor.as_strided((span,), (1,)).to(device, dtype).as_strided(sizes, strides)
+    flat = tensor.as_strided((span(tensor),), (1,))
+    return flat.to(device, dtype).as_strided(tensor.shape, tensor.stride())
+
+
+def span(tensor: torch.Tensor) -> int:
+    """The places in memory from its first value to its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
@@ -212,8 +230,13 @@ def _extremes(tensor: torch.Tensor) -> Iterator[float]:
 
 
 def subsample(tensor: torch.Tensor, most: int) -> torch.Tensor:
-    """A copy of evenly spaced values. An odd stride avoids reading one column of a power-of-two shape."""
-    return tensor.detach().flatten()[:: (tensor.numel() // most) | 1].clone()
+    """A copy of values at seeded random places, one in each stretch. Any fixed stride could miss a whole channel."""
+    flat = tensor.detach().flatten()
+    if len(flat) <= most:
+        return flat.clone()
+    edges = torch.arange(most + 1, device="cpu") * len(flat) // most
+    offsets = torch.randint(2**62, (most,), generator=torch.Generator().manual_seed(0), device="cpu")
+    return flat[(edges[:-1] + offsets % edges.diff()).to(flat.device)]
 
 
 def shape(tensor: torch.Tensor) -> tuple[Any, ...]:

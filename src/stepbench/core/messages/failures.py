@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,8 +16,11 @@ from stepbench.core.paths import PACKAGE
 
 LONGEST_LINE = 300
 OUT_OF_MEMORY = re.compile(
-    r"out of memory|can't allocate memory|_ALLOC_FAILED|bad_alloc|AllocFailed|Invalid buffer size", re.I
+    r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED|bad_alloc|AllocFailed|Invalid buffer size",
+    re.I,
 )
+# What is left when no algorithm's workspace could be allocated. It has other causes too.
+NO_ENGINE = re.compile(r"unable to find (an engine|a valid cuDNN algorithm)", re.I)
 NO_KERNELS = re.compile(r"invalid device function|no kernel image", re.I)
 LACKS_TYPE = re.compile(
     r"not implemented for '?(Half|BFloat16|Double)|[Uu]nsupported dtype:? (Half|BFloat16)"
@@ -41,7 +45,13 @@ def decode(status: Any, reason: str, detail: str = "") -> CaseFailed:
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
         return True
-    return isinstance(error, RuntimeError) and bool(OUT_OF_MEMORY.search(str(error)))
+    text = str(error) if isinstance(error, RuntimeError) else ""
+    return bool(OUT_OF_MEMORY.search(text) or (NO_ENGINE.search(text) and _an_allocation_failed()))
+
+
+def _an_allocation_failed() -> bool:
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_initialized() and torch.cuda.memory_stats().get("num_ooms"))
 
 
 def first_line(error: BaseException) -> str:
@@ -92,7 +102,7 @@ def classify(error: BaseException, case: Case | None) -> CaseFailed:
     reason = f"{type(error).__name__}: {first}" if str(error).strip() else first
     if NO_KERNELS.search(first):
         reason += (
-            "; this torch build has no kernels for the card: install one whose torch.cuda.get_arch_list() has "
+            "; this torch build has no kernels for the GPU: install one whose torch.cuda.get_arch_list() has "
             "it (on AMD, see also HSA_OVERRIDE_GFX_VERSION)"
         )
     return CaseFailed("error", reason, _traceback(error).removesuffix(f"{reason}\n"))

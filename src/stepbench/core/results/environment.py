@@ -108,10 +108,12 @@ def _fields(environment: Environment, measurement: Measurement | None) -> dict[s
         **environment.versions,
         "torch commit": (environment.pytorch_git_version or "")[:10],
         "CPU": environment.cpu.brand_raw,
+        "CPU hardware": next((seen.hardware for seen in environment.devices if seen.device == "cpu"), None),
     }
     if measurement:
         setup = measurement.setup
         if setup.runtime != "cpu":
             fields |= {"device": setup.device_name, "hardware": setup.device_hardware}
         fields |= setup.libraries
+        fields |= setup.switches or {}
     return {label: value for label, value in fields.items() if value}

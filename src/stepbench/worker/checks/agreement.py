@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
+from stepbench.core.errors import CaseFailed
 from stepbench.core.messages import failures
-from stepbench.worker import tensors
-from stepbench.worker.checks import answers
+from stepbench.worker import seeds, tensors
+from stepbench.worker.checks import answers, values, weights
 from stepbench.worker.checks.answers import Answer
 from stepbench.worker.step import compiler
 from stepbench.worker.step.workload import Workload
@@ -48,7 +49,14 @@ class Agreement:
 def against_eager(workload: Workload) -> Agreement:
     if workload.case.mode == "train" and workload.model.stages and not workload.has_own_step:
         return Agreement(unchecked="its parts are compiled in place")
-    return _attempt(lambda: _against_eager(workload))
+    # What the last step left behind makes room for the check.
+    workload.output = None
+    for updater in workload.updaters.values():
+        updater.clear()
+    try:
+        return _attempt(lambda: _against_eager(workload))
+    except CaseFailed:  # the time is taken, and eager may need more memory than compiled code
+        return Agreement(unchecked="the check ran out of memory")
 
 
 def _against_eager(workload: Workload) -> Agreement:
@@ -58,7 +66,7 @@ def _against_eager(workload: Workload) -> Agreement:
     with answers.randomness_off(workload, answers.is_random(workload, rounding)):
         tokens: list[torch.Tensor] = []
         expected = answers.answer(workload, tokens, eager=True)
-        wobble = answers.wobble(workload, expected, tokens, rounding)
+        wobble = answers.wobble(workload, expected, tokens, rounding, seed=1)  # compiled code draws otherwise
         return _judge(
             answers.answer(workload, tokens), expected, wobble, allowed, _flips_ties(workload, allowed)
         )
@@ -68,18 +76,21 @@ def export(workload: Workload, path: str, precision: str) -> None:
     """Write weights, inputs and the answer for the other side. `precision` is the coarser of the two.
 
     Here and in `against_export`, the workload is not yet compiled or quantised: that may fix its weights.
+    Both fail as `oom` if memory runs out, since they can be tried again with one side at a time.
     """
 
     def write() -> Agreement:
-        torch.save({"weights": workload.module.state_dict(), "batch": _batch(workload)}, _start(path))
+        torch.save({"weights": weights.export(workload.module), "batch": _batch(workload)}, _start(path))
         compiler.apply(workload)
         random = answers.is_random(workload, LIMITS[workload.case.precision][1])
         tokens: list[torch.Tensor] = []
+        generators = seeds.held_generators()
         with answers.randomness_off(workload, random):
-            answer = answers.answer(workload, tokens)
-            wobble = answers.wobble(workload, answer, tokens, LIMITS[precision][1])
-        found = {"answer": answer, "wobble": wobble, "tokens": tokens, "random": random}
-        torch.save(found | {"quantize": workload.case.quantize}, path)
+            answer = answers.answer(workload, tokens, generators=generators)
+            draws = _draws(workload, generators)
+            wobble = answers.wobble(workload, answer, tokens, LIMITS[precision][1], 0, generators)
+        saved = {"answer": answer, "wobble": wobble, "tokens": tokens, "random": random, "draws": draws}
+        torch.save(saved | {"quantize": workload.case.quantize}, path)
         return Agreement()
 
     if reason := _attempt(write).unchecked:
@@ -101,20 +112,32 @@ def _against_export(workload: Workload, path: str, precision: str) -> Agreement:
         allowed = max(allowed, *(QUANTIZED_LIMITS[scheme] for scheme in schemes if scheme))
     if answers.trains_itself(workload):  # its state is out of reach, so both sides take equally many steps
         answers.is_random(workload, rounding)
+    generators = seeds.held_generators()
     with answers.randomness_off(workload, saved["random"]):
-        expected = answers.answer(workload, saved["tokens"])
-        wobble = answers.wobble(workload, expected, saved["tokens"], rounding)
+        expected = answers.answer(workload, saved["tokens"], generators=generators)
+        # Only where the two sides drew different numbers does randomness excuse a difference.
+        seed = int(_draws(workload, generators) != saved["draws"])
+        wobble = answers.wobble(workload, expected, saved["tokens"], rounding, seed, generators)
     wobble = {part: max(size, saved["wobble"].get(part, 0.0)) for part, size in wobble.items()}
     return _judge(saved["answer"], expected, wobble, allowed, _flips_ties(workload, allowed))
+
+
+def _draws(workload: Workload, generators: list[Any]) -> list[Any]:
+    """After an answer: all that decides which random numbers went into it."""
+    case = workload.case
+    kernels = [case.device_type, case.backend, case.precision, case.channels_last, str(torch.__version__)]
+    return [*kernels, *seeds.drawn_since(0, workload.device, generators)]
 
 
 def _attempt(check: Callable[[], Agreement]) -> Agreement:
     try:
         return check()
     except Exception as error:
-        if failures.is_out_of_memory(error):
-            return Agreement(unchecked="the check ran out of memory")
-        return Agreement(unchecked=f"the check raised {failures.classify(error, None).reason}")
+        failure = failures.classify(error, None)
+    # Outside the handler, whose traceback holds the check's tensors.
+    if failure.status == "oom":
+        raise CaseFailed("oom", "the answer check ran out of memory", failure.detail)
+    return Agreement(unchecked=f"the check raised {failure.reason}")
 
 
 def _start(path: str) -> Path:
@@ -134,10 +157,8 @@ def _adopt(workload: Workload, path: Path) -> str | None:
     batch = _batch(workload)
     if list(map(_form, batch)) != list(map(_form, start["batch"])):
         return "the two sides' inputs have different shapes"
-    try:
-        workload.module.load_state_dict(start["weights"])
-    except (RuntimeError, KeyError):
-        return "the two sides' weights have different names or shapes"
+    if not weights.adopt(workload.module, start["weights"]):
+        return "the two sides' parameters differ in number or shape"
     with torch.no_grad():
         for mine, theirs in zip(batch, start["batch"], strict=True):
             is_view = mine.is_nested or (tensors.is_plain(mine) and 0 in mine.stride())
@@ -165,7 +186,7 @@ def _judge(
 ) -> Agreement:
     errors, left_out = {}, {}
     for name in expected | answer:
-        error = answers.distance(answer.get(name), expected.get(name))
+        error = values.distance(answer.get(name), expected.get(name))
         tolerance = max(allowed, WOBBLES * wobble.get(name, 0.0))
         if reason := _excuse(name, answer, expected):
             left_out[name] = reason
@@ -209,9 +230,9 @@ def _attributes(answer: Answer) -> list[Any]:
 
 
 def _may_be_ties(name: str, answer: Answer, expected: Answer) -> bool:
-    part, share = answer.get(name), answers.distance(answer.get(name), expected.get(name))
+    part, share = answer.get(name), values.distance(answer.get(name), expected.get(name))
     if part is None or part.is_floating_point() or not math.isfinite(share):
         return False
     floats = [key for key, each in answer.items() if each is not None and each.is_floating_point()]
-    rounded = not floats or any(answers.distance(answer[key], expected.get(key)) for key in floats)
+    rounded = not floats or any(values.distance(answer[key], expected.get(key)) for key in floats)
     return rounded and (share <= 0.5 or part.numel() < MANY_VALUES)

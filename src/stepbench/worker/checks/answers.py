@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
-from stepbench.worker import tensors
+from stepbench.worker import seeds, tensors
 from stepbench.worker.checks import values
+from stepbench.worker.checks.values import distance
 from stepbench.worker.step import calibration
 from stepbench.worker.step.updater import LOSS_SCALE
 from stepbench.worker.step.workload import Workload
@@ -31,35 +31,31 @@ def batches(workload: Workload) -> list[tuple[Any, Any, Any]]:
     return [(workload.inputs, workload.kwargs, workload.targets), *more]
 
 
-def distance(value: torch.Tensor | None, expected: torch.Tensor | None) -> float:
-    """Relative to its size, or for whole numbers the share that differ: an index that is near is still wrong."""
-    if value is None or expected is None or value.shape != expected.shape:
-        return math.inf
-    if not (value.is_floating_point() or expected.is_floating_point()):
-        return int((value != expected).sum()) / max(1, value.numel())
-    error = float((value - expected).norm() / expected.double().norm().clamp(min=1e-300))
-    return error if math.isfinite(error) else math.inf
-
-
 def answer(
     workload: Workload,
     tokens: list[torch.Tensor],
     eager: bool = False,
     seed: int = 0,
     change: tensors.Change = lambda tensor: tensor,
+    generators: Sequence[Any] = (),
 ) -> Answer:
-    """To every batch, after `change` to its inputs."""
-    torch.manual_seed(seed)
-    found: Answer = {}
+    """To every batch, after `change` to its inputs. `generators` are seeded along with the global ones."""
+    parts: Answer = {}
     given = batches(workload)
     try:
-        for number, (inputs, kwargs, workload.targets) in enumerate(given, 1):
-            workload.inputs, workload.kwargs = tensors.replaced(change, (inputs, kwargs))
-            suffix = f" of batch {number}" if len(given) > 1 else ""
-            found |= {name + suffix: part for name, part in _to_one_batch(workload, tokens, eager).items()}
+        with workload.keeping_inputs():
+            torch.manual_seed(seed)
+            changed = tensors.replaced(change, [batch[:2] for batch in given])
+            with seeds.seeded(seed, generators):
+                for index, (workload.inputs, workload.kwargs) in enumerate(changed):
+                    workload.targets = given[index][2]
+                    suffix = f" of batch {index + 1}" if len(given) > 1 else ""
+                    parts |= {
+                        name + suffix: part for name, part in _to_one_batch(workload, tokens, eager).items()
+                    }
     finally:
         workload.inputs, workload.kwargs, workload.targets = given[0]
-    return found
+    return parts
 
 
 def _to_one_batch(workload: Workload, tokens: list[torch.Tensor], eager: bool) -> Answer:
@@ -152,9 +148,14 @@ def _two_tokens(workload: Workload, tokens: list[torch.Tensor], eager: bool) -> 
 
 
 def wobble(
-    workload: Workload, usual: Answer, tokens: list[torch.Tensor], rounding: float
+    workload: Workload,
+    usual: Answer,
+    tokens: list[torch.Tensor],
+    rounding: float,
+    seed: int,
+    generators: Sequence[Any] = (),
 ) -> dict[str, float]:
-    """How far each part moves when the inputs move by one rounding, under another seed."""
+    """How far each part moves when the inputs move by one rounding. A seed other than 0 adds its randomness."""
 
     def nudge(tensor: torch.Tensor) -> torch.Tensor:
         if not (tensor.is_floating_point() or tensor.is_complex()) or tensor.dtype.itemsize == 1:
@@ -166,13 +167,14 @@ def wobble(
                     part.add_(part * torch.randn_like(part) * rounding)
         return moved.requires_grad_(tensor.requires_grad)
 
-    first = answer(workload, tokens, eager=True) if workload.case.backend != "eager" else usual
-    moved = answer(workload, tokens, eager=True, seed=1, change=nudge)
-    # An answer that is not finite must fail the comparison, not excuse it.
+    is_eager = workload.case.backend == "eager"
+    first = usual if is_eager else answer(workload, tokens, eager=True, generators=generators)
+    moved = answer(workload, tokens, eager=True, seed=seed, change=nudge, generators=generators)
+    # NaN must fail the comparison, not excuse it.
     return {
         name: distance(moved.get(name), part)
         for name, part in first.items()
-        if not tensors.has_non_finite(part)
+        if part is None or not values.has_nan(part)
     }
 
 
@@ -181,10 +183,9 @@ def is_random(workload: Workload, rounding: float) -> bool:
         return False
     runs = []
     for seed in (0, 1):
-        torch.manual_seed(seed)
-        runs.append(
-            _of_own_step(workload, workload.eager) if trains_itself(workload) else _forward_only(workload)
-        )
+        with workload.keeping_inputs(), seeds.seeded(seed):
+            own = trains_itself(workload)
+            runs.append(_of_own_step(workload, workload.eager) if own else _forward_only(workload))
     return any(distance(part, runs[1].get(name)) > rounding for name, part in runs[0].items())
 
 

@@ -50,10 +50,16 @@ def _output_problems(workload: Workload, output: Any) -> Iterator[str]:
     results = tensors.floats(output) or [tensor for tensor, _ in tensors.results(output) if tensor.numel()]
     if not results and not workload.has_own_step:
         yield "the model returned no values"
-    elif tensors.has_non_finite([output, workload.output]):
-        yield "the output or loss is not finite"
     elif results and all(map(_is_zero, results)):
         yield "the output is all zero"
+    try:
+        workload.check_output()
+    except CaseFailed as failure:
+        yield failure.reason
+    else:
+        # The loss may leave out a part of the output.
+        if output is not workload.output and any(map(values.has_nan, results)):
+            yield "the output is not finite"
 
 
 def _is_zero(tensor: torch.Tensor) -> bool:
@@ -83,7 +89,8 @@ def _step(workload: Workload) -> tuple[Any, set[torch.dtype]]:
     if workload.case.backend != "eager":
         compiler.apply(workload)
         return workload.step(), computed
-    return outputs[-1] if outputs and workload.case.mode == "train" else workload.output, computed
+    hooked = outputs and workload.case.mode == "train" and not workload.is_lazy
+    return outputs[-1] if hooked else workload.output, computed
 
 
 def _masters_moved(workload: Workload) -> bool:

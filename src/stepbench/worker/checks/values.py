@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 from stepbench.worker import tensors
@@ -11,7 +13,7 @@ MOST_TO_FILL = 2**24
 
 
 def sample(tensor: torch.Tensor, most: int) -> torch.Tensor | None:
-    """About `most` evenly spaced values, on the tensor's device. None if its kind cannot be read."""
+    """Up to `most` of its values, on the tensor's device. None if its kind cannot be read."""
     try:
         with torch.no_grad():
             found = tensors.subsample(_dense(tensor, most), most)
@@ -28,6 +30,26 @@ def on_host(tensor: torch.Tensor, most: int) -> torch.Tensor | None:
     if found.is_complex():
         found = torch.view_as_real(found.resolve_conj()).flatten()
     return found.to(torch.float64 if found.is_floating_point() else torch.int64)
+
+
+def has_nan(tensor: torch.Tensor) -> bool:
+    return tensors.has_non_finite(tensor) and any((part != part).any() for part in tensors.stored(tensor))
+
+
+def distance(value: torch.Tensor | None, expected: torch.Tensor | None) -> float:
+    """Relative to its size, or for whole numbers the share that differ: an index that is near is still wrong.
+
+    Where there are masks, it is at least the share of unmasked values that the other has masked.
+    """
+    if value is None or expected is None or value.shape != expected.shape:
+        return math.inf
+    if not (value.is_floating_point() or expected.is_floating_point()):
+        return int((value != expected).sum()) / max(1, value.numel())
+    masked = value.isinf() | expected.isinf()
+    moved = int((masked & (value != expected)).sum())
+    value, expected = value.masked_fill(masked, 0), expected.masked_fill(masked, 0)
+    error = float((value - expected).norm() / expected.double().norm().clamp(min=1e-300))
+    return max(error, moved / max(1, moved + int((~masked).sum()))) if math.isfinite(error) else math.inf
 
 
 def _dense(tensor: torch.Tensor, most: int) -> torch.Tensor:
@@ -53,7 +75,7 @@ def _dense(tensor: torch.Tensor, most: int) -> torch.Tensor:
 
 
 def _folded(sparse: torch.Tensor, most: int) -> torch.Tensor:
-    """Adds each value to a place that follows from its index. Evenly spaced places would all be empty."""
+    """Adds each value to a place that follows from its index. Sampled places would all be empty."""
     indices, values = sparse.indices(), sparse.values().reshape(sparse._nnz(), -1)
     places = max(1, most // max(1, values.shape[1])) | 1
     place = torch.zeros_like(indices[0])

@@ -95,7 +95,7 @@ class Monitor:
         if self._poller.is_alive():
             self._poller.join(PATIENCE_SECONDS)
 
-    def summary(self, items: float) -> dict[str, Any] | None:
+    def summary(self, items: float | None) -> dict[str, Any] | None:
         """`items` were processed on this device while it was monitored."""
         if not self._readings:
             return None
@@ -110,7 +110,7 @@ class Monitor:
                 filter(None, (r.temperature_celsius for r in self._readings)), default=None
             ),
             "power_watts": counted or polled,
-            "joules_per_item": counted * (self._end - self._start) / items if counted and items > 0 else None,
+            "joules_per_item": counted * (self._end - self._start) / items if counted and items else None,
             "throttling": sorted({reason for each in reasons for reason in each}) if reasons else None,
         }
 

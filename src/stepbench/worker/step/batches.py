@@ -79,17 +79,44 @@ def _items_by_shape(batch: Batch, first: Batch, case: Case, unit: str) -> int:
     return sizes.pop() if len(sizes) == 1 else 0
 
 
-def token_warnings(batches: list[Batch], case: Case, unit: str) -> list[CaseWarning]:
-    """Tokens are counted from the case's length, which a model may lack or ignore."""
-    if unit != "tokens" or case.mode == "generate" or len(batches) > 1 or batches[0].items:
-        return []
+def why_uncounted(batches: list[Batch], case: Case, unit: str, read_batch_size: bool) -> CaseWarning | None:
+    """`items` follows from the case's batch size and length, which a model may lack or ignore."""
+    if len(batches) > 1 or batches[0].items:
+        return None
+    if not _holds_batch(batches[0], case.batch_size, read_batch_size):
+        return CaseWarning(
+            "batch-ignored",
+            f"no input holds a batch of {case.batch_size}, so there is no throughput; use case.batch_size in "
+            "the model file, or set Model.items",
+        )
+    if unit != "tokens" or case.mode == "generate":
+        return None
     sizes = {size for tensor in input_tensors(batches) if not tensor.is_nested for size in tensor.shape}
     if case.seq_len and sizes & {case.seq_len, case.seq_len * case.batch_size}:
-        return []
+        return None
     seen = (
         f"no input has a dimension of {case.seq_len}, the length"
         if case.seq_len
-        else "the model has no seq_len, so each row counts as one token"
+        else "the model has no seq_len"
     )
     advice = "set Model.items, or give it a seq_len and use case.seq_len"
-    return [CaseWarning("length-ignored", f"{seen}, and tokens/s may be wrong; {advice}")]
+    return CaseWarning("length-ignored", f"{seen}, so there is no throughput; {advice}")
+
+
+def _holds_batch(batch: Batch, size: int, read_batch_size: bool) -> bool:
+    """In a model that never asked for the size, any axis but the very first can match only by chance."""
+    given = input_tensors([batch])
+    if not read_batch_size:
+        return any(tensors.shape(tensor)[:1] == (size,) for tensor in given[:1])
+    inputs = (*batch.inputs, *batch.kwargs.values())
+    in_list = any(isinstance(value, list | tuple) and len(value) == size for value in inputs)
+    arrays = [leaf for leaf, _ in tensors.walk(inputs) if tensors.is_array(leaf)]
+    in_array = any(array.shape[:1] == (size,) for array in arrays)
+    return in_list or in_array or any(size in _batch_axes(tensor) for tensor in given)
+
+
+def _batch_axes(tensor: torch.Tensor) -> tuple[int, ...]:
+    """The first, or in a sequence of vectors or of token ids the second."""
+    shape = tensors.shape(tensor)
+    is_sequence = len(shape) == (3 if tensor.is_floating_point() or tensor.is_complex() else 2)
+    return tuple(shape[: 2 if is_sequence and shape[0] > 1 else 1])

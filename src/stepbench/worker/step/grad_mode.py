@@ -14,7 +14,7 @@ import torch
 
 from stepbench.core.errors import Skip
 from stepbench.core.messages.failures import is_out_of_memory
-from stepbench.worker.step.spy import after_calls
+from stepbench.worker.spy import after_calls
 
 Context = Callable[[], contextlib.AbstractContextManager[Any]]
 

@@ -16,14 +16,18 @@ from typing import Any
 import torch
 
 from stepbench.core.cases.case import Case
+from stepbench.core.cases.decorator import MARK
 from stepbench.core.cases.model import Batch, Model
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, Skip, UsageError
 from stepbench.core.paths import PACKAGE
+from stepbench.worker import seeds
 from stepbench.worker.step.precision import PRECISIONS
 
 # Inductor loads the code that it writes under such a name, from its cache folder.
 GENERATED = "torch._inductor."
+# Not that of any rank's build, or a constant of the file would equal the first thing that is built.
+IMPORT_SEED = 2**31
 
 
 def execute(spec: ModelSpec) -> types.ModuleType:
@@ -88,21 +92,37 @@ def describe(spec: ModelSpec) -> dict[str, Any]:
         raise UsageError(f"{spec.name}: {reason}") from None
 
 
-def build(spec: ModelSpec, case: Case, device: torch.device, seed: int) -> Model:
-    file = execute(spec)
-    if case.mode in spec.dropped:
-        raise Skip(f"{spec.name} no longer has the mode {case.mode}")
-    function = _function(file, spec)
-    torch.manual_seed(seed)
+def has_benchmark(spec: ModelSpec) -> bool:
+    """Whether the file defines or inherits the decorated function. Nothing of it is called."""
+    member: Any = execute(spec)
+    for name in spec.function.split("."):
+        member = getattr(member, name, None)
+    return hasattr(member, MARK)
+
+
+def build(
+    spec: ModelSpec,
+    case: Case,
+    device: torch.device,
+    seed: int,
+    after_import: Callable[[], None] = lambda: None,
+) -> Model:
+    with seeds.seeded(IMPORT_SEED):
+        file = execute(spec)
+        if case.mode in spec.dropped:
+            raise Skip(f"{spec.name} no longer has the mode {case.mode}")
+        function = _function(file, spec)
+    after_import()
     direct = spec.build_on_device or device.type == "meta"
     dtype = PRECISIONS[case.precision].weights
-    try:
-        with _defaults(device, dtype) if direct else contextlib.nullcontext():
-            return _checked(function(case), spec)
-    except (RuntimeError, NotImplementedError):
-        if device.type != "meta":
-            raise
-    return _checked(function(case), spec)  # it reads a tensor's value as it builds, as RegNet does
+    with seeds.seeded(seed):
+        try:
+            with _defaults(device, dtype) if direct else contextlib.nullcontext():
+                return _checked(function(case), spec)
+        except (RuntimeError, NotImplementedError):
+            if device.type != "meta":
+                raise
+        return _checked(function(case), spec)  # it reads a tensor's value as it builds, as RegNet does
 
 
 def _checked(model: Any, spec: ModelSpec) -> Model:

@@ -60,8 +60,13 @@ def place(module: torch.nn.Module, case: Case, device: torch.device) -> None:
         for layer in module.modules():
             if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
                 layer.float()
-    if case.channels_last:
+    if case.channels_last and not unshaped(module):
         module._apply(tensors.to_channels_last)
+
+
+def unshaped(module: torch.nn.Module) -> list[Any]:
+    """The weights of lazy layers, which take their shapes in the first forward pass."""
+    return list(filter(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers())))
 
 
 def has_weights_to_train(module: torch.nn.Module) -> bool:

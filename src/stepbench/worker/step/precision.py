@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,17 +13,8 @@ from stepbench.core.errors import Skip
 from stepbench.core.results import warnings as warn
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.worker import device as devices
-from stepbench.worker.step.spy import after_calls
 
 AMD_WITH_TF32 = ("gfx942", "gfx950")
-SETTERS = (
-    "_set_cublas_allow_tf32",
-    "_set_cudnn_allow_tf32",
-    "_set_cudnn_benchmark",
-    "_set_float32_matmul_precision",
-    "_set_fp32_precision_setter",
-)
-ASK_INSTEAD = "ask for them with --precision tf32 and --autotune"
 
 
 @dataclass(frozen=True)
@@ -78,7 +68,7 @@ def set_switches(case: Case) -> None:
     tf32, backends = PRECISIONS[case.precision].tf32, torch.backends
     # First undo what either of torch's two interfaces may have set: its getters raise on a mixture.
     torch.set_float32_matmul_precision("highest")
-    holders: list[Any] = [backends, backends.cudnn, backends.mkldnn, *_cpu_kernels()]
+    holders: list[Any] = [backends, backends.cudnn, backends.mkldnn, *cpu_kernels()]
     for holder in holders:
         holder.fp32_precision = "none"
     backends.cuda.matmul.allow_tf32 = tf32 or case.rules.tf32_products
@@ -86,51 +76,8 @@ def set_switches(case: Case) -> None:
     backends.cudnn.benchmark = case.autotune
 
 
-def _cpu_kernels() -> list[Any]:
+def cpu_kernels() -> list[Any]:
     return [getattr(torch.backends.mkldnn, name) for name in ("matmul", "conv", "rnn")]
-
-
-def _switches() -> dict[str, Any]:
-    cudnn: Any = torch.backends.cudnn
-    kernels = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, *_cpu_kernels()]
-    return {
-        "TF32": [each.fp32_precision in ("tf32", "bf16") for each in kernels],
-        "cudnn.benchmark": cudnn.benchmark,
-    }
-
-
-class Switches:
-    """Sets a case's switches, and notices when the model's code changes them."""
-
-    def __init__(self, case: Case) -> None:
-        set_switches(case)
-        self._case, self._wanted = case, _switches()
-        self._seen: set[str] = set()
-
-    def restore(self) -> list[CaseWarning]:
-        """After the model is built."""
-        changed = " and ".join(sorted(self._changed()))
-        set_switches(self._case)
-        text = f"the model's file changes {changed}, and the case's own setting was put back; {ASK_INSTEAD}"
-        return [CaseWarning("switches-restored", text)] if changed else []
-
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Also notices a change that is undone again, as by `torch.backends.cudnn.flags`."""
-        flags = vars(type(torch.backends.cudnn))
-        setters = [(flags[name], "setter") for name in ("benchmark", "allow_tf32")]
-        with contextlib.ExitStack() as spies:
-            for owner, name in [*setters, *((torch._C, name) for name in SETTERS)]:
-                spies.enter_context(after_calls(owner, name, lambda: self._seen.update(self._changed())))
-            yield
-
-    def warnings(self) -> list[CaseWarning]:
-        changed = " and ".join(sorted(self._seen | self._changed()))
-        text = f"the model changes {changed} as it steps, so it did not run as the case says; {ASK_INSTEAD}"
-        return [CaseWarning("switches-changed", text)] if changed else []
-
-    def _changed(self) -> set[str]:
-        return {name for name, value in _switches().items() if value != self._wanted[name]}
 
 
 def tf32_warnings(name: str, device: torch.device) -> list[CaseWarning]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ from stepbench.core.messages import failures
 from stepbench.core.results.metrics import Quantization
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.worker import device as devices
-from stepbench.worker import tensors
+from stepbench.worker import seeds, tensors
 from stepbench.worker.checks import values
 from stepbench.worker.step import model_file, modules
 from stepbench.worker.step.precision import PRECISIONS
@@ -25,6 +26,10 @@ from stepbench.worker.step.precision import PRECISIONS
 INT4_GROUPS = (128, 64, 32)
 # The CPU's int4 kernel packs this many rows together.
 INT4_ROWS = 16
+# On a GPU, torchao multiplies on the CPU unless this divides both sizes of an int8 layer.
+INT8_MULTIPLE = 8
+# The first torchao that has the int4 kernel, by runtime.
+INT4_SINCE = {"cpu": (0, 18), "hip": (0, 17)}
 AMD_WITH_FP8 = ("gfx942", "gfx950")
 MOSTLY = 0.5
 MOST_VALUES = 2**20
@@ -45,6 +50,13 @@ def check_supported(case: Case, device: torch.device) -> None:
             raise Skip(f"{devices.name(device)} has no int4 kernel: it needs a CPU or compute capability 8.0")
         if PRECISIONS[case.precision].weights != torch.bfloat16:
             raise Skip("int4 on a GPU needs --precision bf16")
+    version, needed = model_file.version("torchao"), INT4_SINCE.get(devices.runtime(device))
+    if scheme == "int4" and version and needed and tuple(map(int, re.findall(r"\d+", version)[:2])) < needed:
+        raise Skip(
+            f"int4 on {devices.name(device)} needs torchao {needed[0]}.{needed[1]}, and this is {version}"
+        )
+    if scheme == "int8" and device.type != "cpu" and case.backend not in ("inductor", "aot_inductor"):
+        raise Skip("uncompiled int8 on a GPU multiplies on the CPU or in fp32; use --backend inductor")
 
 
 def _has_fp8(device: torch.device) -> bool:
@@ -63,15 +75,37 @@ def convert(module: torch.nn.Module, scheme: str, forward: Callable[[], Any]) ->
     with _skip_on_failure(f"torchao cannot convert this model to {scheme}"):
         converted = _convert_layers(module, scheme)
     if not converted:
-        sizes = {"int4": " with a width that 32 divides", "fp8": " with sizes that 16 divides"}.get(
-            scheme, ""
-        )
-        raise Skip(f"{scheme} converts nothing: the model has no nn.Linear{sizes}")
+        raise Skip(f"{scheme} converts nothing: {_why_unconverted(module, scheme)}")
     with _skip_on_failure(f"torchao cannot run this model in {scheme}"):
         error = _error(_answer(forward), expected)
     if error == 0:
         raise Skip(f"{scheme} converts nothing that the output depends on")
     return Quantization(model_file.version("torchao"), converted / total, modules.weight_bytes(module), error)
+
+
+def _why_unconverted(module: torch.nn.Module, scheme: str) -> str:
+    linear = [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
+    if any(type(layer.weight) is torch.nn.Parameter for layer in linear):
+        sizes = {
+            "int4": f"a width that {INT4_GROUPS[-1]} divides, and on a CPU outputs that {INT4_ROWS} divides",
+            "fp8": "sizes that 16 divides",
+        }.get(scheme, f"sizes that {INT8_MULTIPLE} divides")
+        reason = f"no float nn.Linear has {sizes}"
+    else:
+        reason = (
+            "each nn.Linear computes its weight, as under a parametrization"
+            if linear
+            else "the model has no nn.Linear"
+        )
+    return "the model is quantised already" if any(map(_is_quantized, module.modules())) else reason
+
+
+def _is_quantized(layer: torch.nn.Module) -> bool:
+    weights = [part for weight in layer.parameters(recurse=False) for part in tensors.stored(weight)]
+    codes = (
+        part for part in weights if part.itemsize == 1 or not (part.is_floating_point() or part.is_complex())
+    )
+    return ".quantized" in type(layer).__module__ or next(codes, None) is not None
 
 
 def warnings_about(found: Quantization) -> list[CaseWarning]:
@@ -91,7 +125,8 @@ def _convert_layers(module: torch.nn.Module, scheme: str) -> int:
     # By their identity before any is replaced, so that a weight that layers share counts once.
     layers = [(each, id(each.weight)) for each in module.modules() if isinstance(each, torch.nn.Linear)]
     for layer, identity in layers:
-        if type(layer.weight) is torch.nn.Parameter and (config := _config(scheme, layer.weight)):
+        is_float = type(layer.weight) is torch.nn.Parameter and not _is_quantized(layer)
+        if is_float and (config := _config(scheme, layer.weight)):
             quantize_(layer, config)
             if type(layer.weight) is not torch.nn.Parameter:
                 converted[identity] = layer.weight.numel()
@@ -103,6 +138,8 @@ def _config(scheme: str, weight: torch.Tensor) -> Any:
 
     # Otherwise torchao changes Inductor's settings, and turns TF32 on, for the whole process.
     common: dict[str, Any] = {"set_inductor_config": False}
+    if scheme == "int8" and not weight.is_cpu and any(size % INT8_MULTIPLE for size in weight.shape):
+        return None
     if scheme != "int4":
         return {
             "int8": ao.Int8DynamicActivationInt8WeightConfig,
@@ -134,8 +171,8 @@ def _skip_on_failure(what: str) -> Iterator[None]:
 
 
 def _answer(forward: Callable[[], Any]) -> list[torch.Tensor]:
-    torch.manual_seed(0)
-    samples = [values.sample(part, MOST_VALUES) for part in tensors.floats(forward())]
+    with seeds.seeded(0):
+        samples = [values.on_host(part, MOST_VALUES) for part in tensors.floats(forward())]
     return [each for each in samples if each is not None]
 
 
@@ -143,5 +180,5 @@ def _error(answer: list[torch.Tensor], expected: list[torch.Tensor]) -> float | 
     """The largest among the output's parts. None if they cannot be compared, as when fewer boxes are found."""
     if [part.shape for part in answer] != [part.shape for part in expected]:
         return None
-    errors = [float((a - b).norm() / b.norm()) for a, b in zip(answer, expected, strict=True) if b.any()]
+    errors = [values.distance(a, b) for a, b in zip(answer, expected, strict=True) if b.any()]
     return max(errors) if errors and all(map(math.isfinite, errors)) else None

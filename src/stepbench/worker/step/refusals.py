@@ -1,7 +1,8 @@
-"""The cases that cannot do what their name says. Each is skipped with the reason."""
+"""The cases that cannot do what their name says, or cannot fit. Each is skipped with the reason."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
 import torch
@@ -9,8 +10,14 @@ import torch
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.model import Model
 from stepbench.core.cases.protocol import OWN
+from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import Skip
+from stepbench.worker.counting import memory
+from stepbench.worker.step import modules
 from stepbench.worker.step.precision import PRECISIONS
+
+# Momentum; or the means of the gradient and of its square.
+OPTIMIZER_STATES = {"none": 0, "sgd": 1, "adam": 2, "adamw": 2}
 
 
 def check_case(case: Case) -> None:
@@ -20,6 +27,40 @@ def check_case(case: Case) -> None:
 def check_model(model: Model, module: torch.nn.Module, case: Case) -> None:
     """Before the module is cast."""
     _skip_at_first(_of_model(model, module, case))
+
+
+def check_fits(spec: ModelSpec, case: Case, device: torch.device) -> None:
+    """Before the model is built."""
+    have = memory.capacity(device)
+    if spec.parameters is None or have is None:
+        return
+    share_host = device.type == "cpu" and case.has_ranks
+    need = weights_need(spec.parameters, case) * (
+        int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if share_host else 1
+    )
+    if need <= have:
+        return
+    reason = (
+        f"needs at least {need / 2**30:.1f} GiB of memory to {case.mode} in {case.precision}, "
+        f"and {device} has {have / 2**30:.1f} GiB"
+    )
+    if device.type != "cpu" and case.mode != "generate":
+        ranks = -(-need * (case.world_size if case.parallel == "fsdp" else 1) // have)
+        reason += f"; --parallel fsdp needs a --world-size of {ranks} or more"
+    raise Skip(reason)
+
+
+def weights_need(parameters: int, case: Case) -> int:
+    """Bytes on each rank for weights, gradients and optimizer state. Activations come on top.
+
+    A quantised model counts as float, since it is built so.
+    """
+    size = PRECISIONS[case.precision].weights.itemsize
+    if case.mode == "train":
+        states = OPTIMIZER_STATES[case.optimizer.partition("_")[0]]
+        masters = 2 * 4 if size < 4 and states else 0
+        size = 2 * size + masters + states * max(size, 4)
+    return parameters * size // (case.world_size if case.parallel == "fsdp" else 1)
 
 
 def _skip_at_first(reasons: Iterator[str]) -> None:
@@ -51,6 +92,8 @@ def _of_model(model: Model, module: torch.nn.Module, case: Case) -> Iterator[str
         yield "the model has no loss, so it cannot train"
     elif case.mode == "train" and model.stages and (case.parallel or case.accumulate > 1):
         yield "a model with several optimizers trains on one device, without accumulation"
+    if case.parallel == "fsdp" and modules.unshaped(module):
+        yield "FSDP cannot shard lazy layers; give them their sizes"
     if case.mode == "generate" and not model.generation:
         yield "the model has no Generation, so it cannot generate"
     if model.more_batches and case.latency:

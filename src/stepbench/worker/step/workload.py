@@ -21,15 +21,16 @@ from stepbench.core.results.metrics import Metrics
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.core.timer import synchronized_timer
 from stepbench.worker import device as devices
-from stepbench.worker import tensors
+from stepbench.worker import lazy_results, spy, tensors
+from stepbench.worker.checks.finite import FiniteCheck
 from stepbench.worker.ranks import wrapping
 from stepbench.worker.ranks.sharding import Sharder
+from stepbench.worker.snapshot import Snapshot, undoing_changes
 from stepbench.worker.step import (
     batches,
     calibration,
     compiler,
     cuda_graphs,
-    fit,
     model_file,
     modules,
     precision,
@@ -37,6 +38,7 @@ from stepbench.worker.step import (
     refusals,
 )
 from stepbench.worker.step.grad_mode import GradMode
+from stepbench.worker.step.switches import Switches
 from stepbench.worker.step.updater import Updater
 
 Phase = Callable[[str], contextlib.AbstractContextManager[Any]]
@@ -53,8 +55,8 @@ class Workload:
         self.metrics = Metrics()
         """What building and compiling it found. It is saved with the measurement, as are `warnings`."""
         self._warnings = precision.tf32_warnings(case.precision, self.device)
-        self._switches = precision.Switches(case)
-        self.watchers: list[Callable[[], list[CaseWarning]]] = [self._switches.warnings]
+        self._switches = Switches(case, self.device)
+        self.watchers: list[Callable[[], list[CaseWarning]]] = [devices.watch_for_oom(self.devices)]
         """Each is asked for its warnings whenever `warnings` is read, from the first step on."""
         self.updaters: dict[torch.nn.Module, Updater] = {}
         self.phase: Phase = contextlib.nullcontext
@@ -66,6 +68,12 @@ class Workload:
         """In a latency case, the time of each decode step since it was last cleared."""
         self.trained_inputs: list[torch.Tensor] = []
         """The inputs that the harness's backward pass gives a gradient."""
+        self.finite = FiniteCheck(training=case.mode == "train")
+        self.is_lazy = False
+        """The forward pass has returned a coroutine, an iterator or a future, which `call` runs to its end."""
+        self._snapshot: Snapshot | None = None
+        self._looks_for_lazy = True
+        self._stale = False
         self._steps = 0
         self._stepped = False
         self._build(seed)
@@ -82,7 +90,17 @@ class Workload:
     def warnings(self) -> list[CaseWarning]:
         noticed = [each for watch in self.watchers for each in watch()] if self._stepped else []
         self._warnings += [each for each in noticed if each not in self._warnings]
-        return self._warnings
+        return self._warnings + self._switches.warnings()
+
+    @property
+    def changes_inputs(self) -> bool:
+        """Each step then needs a `refresh`, which belongs outside the timed span."""
+        return self._snapshot is not None and self._snapshot.changed
+
+    @property
+    def spare_bytes(self) -> int:
+        """What is kept on the device for `refresh`. It is no part of the step's memory."""
+        return self._snapshot.bytes_on(self.device) if self._snapshot else 0
 
     def get_module(self) -> tuple[torch.nn.Module, tuple[Any, ...]]:
         """The module and its example inputs, as TorchBench's method of this name gives."""
@@ -92,7 +110,40 @@ class Workload:
         """One step. Returns the output, or the loss in training, without waiting for the device."""
         if not self._stepped:
             return self._first_step()
+        if self._stale:
+            self.refresh()
+        self._stale = self.changes_inputs
         return self._each_batch() if self._cycles else self._one_batch()
+
+    def refresh(self) -> None:
+        """Undo what steps have done to the inputs. If it is needed and was not called, `step` calls it."""
+        if self._snapshot:
+            self._snapshot.restore()
+        self._stale = False
+
+    @contextlib.contextmanager
+    def keeping_inputs(self) -> Iterator[None]:
+        """For a forward pass outside a step."""
+        self.refresh()
+        with undoing_changes(self._given(), self.module):
+            yield
+
+    def check_output(self, batch: int | None = None) -> None:
+        """Of the last step, or of the batch with this number within the first. Waits for the device."""
+        if (lazy := lazy_results.pending(self.output)) is not None:
+            rule = (
+                "a Generation's state holds tensors" if self.case.mode == "generate" else "the first did not"
+            )
+            raise CaseFailed(
+                "error", f"a step returned a {type(lazy).__name__}, whose work is not timed: {rule}"
+            )
+        tokens = len(self.token_seconds)
+        if not self.finite.passes(self.output, self._one_batch if batch else self.step):
+            what = ("the loss" if self.case.mode == "train" else "the output") + f" of batch {batch}" * bool(
+                batch
+            )
+            raise CaseFailed("invalid", f"{what} is not finite (NaN or infinity) in {self.case.precision}")
+        del self.token_seconds[tokens:]
 
     def timer(self) -> float:
         for device in self.devices:
@@ -103,8 +154,13 @@ class Workload:
         # Autocast's cached casts would go stale where a model's own step updates the weights.
         with self.precision.context(self.device, cache=not self.has_own_step):
             if self.no_grad.unsettled:
-                return self.no_grad.settle(lambda: forward(*self.inputs, **self.kwargs))
-            return forward(*self.inputs, **self.kwargs)
+                return self.no_grad.settle(lambda: self._finished(forward(*self.inputs, **self.kwargs)))
+            return self._finished(forward(*self.inputs, **self.kwargs))
+
+    def _finished(self, output: Any) -> Any:
+        if self._looks_for_lazy and lazy_results.pending(output) is not None:
+            self.is_lazy = True
+        return lazy_results.finish(output) if self.is_lazy else output
 
     def loss(self, output: Any) -> torch.Tensor:
         assert self.model.loss is not None
@@ -141,9 +197,7 @@ class Workload:
         device = devices.select(self.case.device)
         precision.check_supported(self.case.precision, device)
         quantization.check_supported(self.case, device)
-        fit.check_fits(self.spec, self.case, device)
-        if self.case.threads:
-            torch.set_num_threads(self.case.threads)
+        refusals.check_fits(self.spec, self.case, device)
         return device
 
     def _build(self, seed: int) -> None:
@@ -151,27 +205,55 @@ class Workload:
         sharder = Sharder() if case.parallel == "fsdp" else None
 
         def build(seed: int) -> Model:
-            return model_file.build(self.spec, case, self.device, seed)
+            return model_file.build(self.spec, case, self.device, seed, self._switches.restore)
 
-        model = sharder.build(build, seed) if sharder else build(seed)
-        self._warnings += self._switches.restore()
+        with spy.readers(Case, "batch_size") as read_batch_size:
+            model = sharder.build(build, seed) if sharder else build(seed)
+        self._switches.restore()
         if model.revision is not None:
             self.spec = replace(self.spec, revision=model.revision)
         if model.step:
             model = replace(model, loss=None, stages=None)
         self.module = modules.as_module(model.module)
         refusals.check_model(model, self.module, case)
-        self.parameters = sum(weight.numel() for weight in self.module.parameters())
-        """Of the whole float model."""
+        given = batches.of(model)
+        # An infinity that the cast to fp16 makes is an overflow, and would later look like a mask.
+        narrow = self.precision.weights == torch.float16 and self.device.type != "meta" and not sharder
+        was_finite = narrow and not tensors.has_non_finite(self._constants(given))
         (sharder.shard if sharder else modules.place)(self.module, case, self.device)
+        self._place_batches(given, case)
+        self.finite.allows_masks = not (was_finite and tensors.has_non_finite(self._constants(self.batches)))
         self.module.train(case.mode == "train")
-        self.weight_bytes = modules.weight_bytes(self.module)
-        """As this rank stores them."""
         self.unit = (model.unit or self.spec.unit).removesuffix("/s")
-        self._place_batches(batches.of(model), case)
+        self.items = batches.items(self.batches, case, self.unit)
+        uncounted = batches.why_uncounted(self.batches, case, self.unit, bool(read_batch_size))
+        self.items_known = uncounted is None
+        """Otherwise `items` is only what the case asked for."""
+        self._warnings += [uncounted] if uncounted else []
         # This lets the host's copies go.
         self.model = replace(model, module=self.module, inputs=(), targets=(), kwargs={}, more_batches=())
         self.generation = model.generation
+        if modules.unshaped(self.module):
+            self._shape_lazy_layers()
+        self.parameters = sum(weight.numel() for weight in self.module.parameters())
+        """Of the whole float model."""
+        self.weight_bytes = modules.weight_bytes(self.module)
+        """As this rank stores them."""
+
+    def _constants(self, given: list[Batch]) -> list[torch.Tensor]:
+        held = (*self.module.parameters(), *self.module.buffers(), *batches.input_tensors(given))
+        return [tensor for tensor in held if not torch.nn.parameter.is_lazy(tensor)]
+
+    def _shape_lazy_layers(self) -> None:
+        model, case = self.model, self.case
+        forward = model.step or (model.stages if case.mode == "train" else None) or self.module
+        forward = model.generation.prefill if model.generation and case.mode == "generate" else forward
+        with undoing_changes(self.batches, self.module), self.precision.context(self.device, cache=False):
+            for batch in self.batches:
+                lazy_results.finish(forward(*batch.inputs, **batch.kwargs))
+        for unused in modules.unshaped(self.module):
+            unused.materialize((0,))
+        modules.place(self.module, case, self.device)
 
     def _place_batches(self, given: list[Batch], case: Case) -> None:
         self.batches = [batches.place(batch, case, self.device) for batch in given]
@@ -182,8 +264,6 @@ class Workload:
         everything = tensors.leaves([(batch.inputs, batch.kwargs, batch.targets) for batch in self.batches])
         self.host_inputs = list(filter(is_on_host, everything))
         """The inputs and targets that the model keeps on the CPU."""
-        self.items = batches.items(self.batches, case, self.unit)
-        self._warnings += batches.token_warnings(self.batches, case, self.unit)
 
     def _choose_step(self) -> None:
         case, model = self.case, self.model
@@ -209,7 +289,7 @@ class Workload:
         self.no_grad = GradMode(inference, watch=case.mode == "eval", own_step=self.has_own_step)
         own = model.step if self.has_own_step else None
         if model.calibrate and case.mode == "eval" and self.device.type != "meta":
-            calibration.calibrate(self.module, lambda: self.call(own or self.module))
+            calibration.calibrate(self.module, lambda: self._call_aside(own or self.module))
         self.eager: Callable[..., Any] = own or wrapping.wrap(self.module, case, self.devices)
         self.forward = self.eager
 
@@ -217,24 +297,35 @@ class Workload:
         """The first batch's output, or its prefill's, without compiling."""
         generation = self.model.generation if self.case.mode == "generate" else None
         with self.no_grad():
-            return self.call(generation.prefill if generation else self.eager)
+            return self._call_aside(generation.prefill if generation else self.eager)
+
+    def _call_aside(self, forward: Callable[..., Any]) -> Any:
+        with self.keeping_inputs():
+            return tensors.transform(torch.clone, self.call(forward))  # the output may be an input
+
+    def _given(self) -> list[Any]:
+        return [self._to_upload or self.inputs, self.kwargs, self.targets, self.batches[1:]]
 
     def _first_step(self) -> Any:
-        """Later steps return only the last batch's output, so all are checked here."""
+        """Shows what the step does to its inputs and to torch's switches, and whether its result is lazy."""
         self._stepped = True
+        snapshot = Snapshot(self._given(), self.module)
         with self._switches.watching() if self.case.backend == "eager" else contextlib.nullcontext():
-            return self._each_batch(check=self.device.type != "meta") if self._cycles else self._one_batch()
+            self._each_batch(check=self.device.type != "meta") if self._cycles else self._one_batch()
+        self._switches.restore()
+        snapshot.narrow()
+        self._snapshot, self._stale, self._looks_for_lazy = snapshot, snapshot.changed, False
+        return self.output
 
     def _each_batch(self, check: bool = False) -> Any:
+        """A step returns only the last batch's output, so the first step checks them all."""
         usual = self.inputs, self.kwargs, self.targets
         try:
             for number, batch in enumerate(self.batches, 1):
                 self.inputs, self.kwargs, self.targets = batch.inputs, batch.kwargs, batch.targets
                 self._one_batch()
-                if check and tensors.has_non_finite(self.output):
-                    raise CaseFailed(
-                        "invalid", f"batch {number} gives NaN or infinity in {self.case.precision}"
-                    )
+                if check:
+                    self.check_output(number)
         finally:
             self.inputs, self.kwargs, self.targets = usual
         return self.output

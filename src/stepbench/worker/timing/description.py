@@ -13,16 +13,13 @@ from stepbench.core.results.warnings import CaseWarning
 from stepbench.core.results.work import Work
 from stepbench.worker import device as devices
 from stepbench.worker import tensors
-from stepbench.worker.step import model_file, precision
+from stepbench.worker.step import model_file, precision, switches
 from stepbench.worker.step.workload import Workload
 
 
 def warnings_about(workload: Workload) -> list[CaseWarning]:
     case = workload.case
     warnings = precision.emulation_warnings(case.precision, workload.device)
-    batch = case.batch_size * len(workload.devices)
-    if workload.model.items is None and not _holds_batch(workload, batch):
-        warnings.append(warn.batch_ignored(batch))
     on_rocm = devices.runtime(workload.device) == "hip"
     if case.channels_last and on_rocm and os.environ.get("PYTORCH_MIOPEN_SUGGEST_NHWC") != "1":
         warnings.append(warn.channels_last_ignored())
@@ -37,19 +34,6 @@ def _has_a_layout(workload: Workload) -> bool:
     return any(tensor.dim() in tensors.CHANNELS_LAST for tensor in held)
 
 
-def _holds_batch(workload: Workload, batch: int) -> bool:
-    inputs = (*workload.inputs, *workload.kwargs.values())
-    in_list = any(isinstance(each, list | tuple) and len(each) == batch for each in inputs)
-    return in_list or any(batch in _batch_axes(tensor) for tensor in tensors.leaves(inputs))
-
-
-def _batch_axes(tensor: torch.Tensor) -> tuple[int, ...]:
-    """The first, or in a sequence of vectors or of token ids the second. Others match only by chance."""
-    shape = tensors.shape(tensor)
-    is_sequence = len(shape) == (3 if tensor.is_floating_point() or tensor.is_complex() else 2)
-    return tuple(shape[: 2 if is_sequence and shape[0] > 1 else 1])
-
-
 def work_of(workload: Workload, ranks: int) -> Work:
     on_cpu = workload.device.type == "cpu"
     return Work.of(
@@ -57,7 +41,7 @@ def work_of(workload: Workload, ranks: int) -> Work:
         revision=workload.spec.revision,
         inputs=workload.signature,
         parameters=workload.parameters,
-        items_per_step=workload.items * ranks,
+        items_per_step=workload.items * ranks if workload.items_known else None,
     )
 
 
@@ -70,6 +54,7 @@ def setup_of(workload: Workload) -> Setup:
         runtime=devices.runtime(workload.device),
         domain=workload.spec.domain,
         libraries={name: model_file.version(name) for name in workload.spec.requires},
+        switches=switches.recorded(workload.device),
         unit=f"{workload.unit}/s",
         built=workload.model.built,
     )

@@ -7,8 +7,6 @@ import statistics
 from dataclasses import dataclass
 
 from stepbench.core.collector import collector_paused
-from stepbench.core.errors import CaseFailed
-from stepbench.worker import tensors
 from stepbench.worker.counting.leaks import LeakWatch
 from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.step.workload import Workload
@@ -27,7 +25,7 @@ class Sampler:
     def __init__(self, workload: Workload, ranks: Ranks, disable_gc: bool) -> None:
         self._workload, self._ranks = workload, ranks
         self._collector = collector_paused if disable_gc else contextlib.nullcontext
-        self.unreadable: set[str] = set()
+        self.unreadable = workload.finite.unreadable
         """The kinds of output whose finiteness could not be checked."""
         self.restart()
 
@@ -49,23 +47,26 @@ class Sampler:
 
     def _time(self, steps: int) -> float:
         workload = self._workload
-        step = workload.step
         workload.first_token_seconds = 0.0
+        workload.refresh()
         self._ranks.barrier()
         with self._collector():
-            start = workload.timer()
-            for _ in range(steps):
-                step()
-            seconds = (workload.timer() - start) / steps
-        self._check_output()
-        gathered = self._ranks.gather([seconds, workload.first_token_seconds / steps])
+            spans = [1] * steps if workload.changes_inputs else [steps]
+            seconds = sum(map(self._span, spans)) / steps
+        first_token = workload.first_token_seconds / steps
+        workload.check_output()
+        gathered = self._ranks.gather([seconds, first_token])
         slowest, first_token = max(gathered)
         self.taken.append(Sample(steps, slowest, first_token, [each[0] for each in gathered]))
         self.leaks.note(steps, seconds * steps)
         return slowest
 
-    def _check_output(self) -> None:
-        case = self._workload.case
-        if tensors.has_non_finite(self._workload.output, self.unreadable):
-            what = "loss" if case.mode == "train" else "output"
-            raise CaseFailed("invalid", f"the {what} is not finite (NaN or infinity) in {case.precision}")
+    def _span(self, steps: int) -> float:
+        workload = self._workload
+        step = workload.step
+        if workload.changes_inputs:
+            workload.refresh()
+        start = workload.timer()
+        for _ in range(steps):
+            step()
+        return workload.timer() - start

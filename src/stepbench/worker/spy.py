@@ -1,0 +1,45 @@
+"""Notices calls and reads during one untimed stretch of a model's code."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def patched(owner: Any, name: str, replacement: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def after_calls(owner: Any, name: str, notice: Callable[[], Any]) -> contextlib.AbstractContextManager[None]:
+    """Call `notice` each time that `owner.name` returns or raises."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def spy(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return original(*arguments, **keywords)
+        finally:
+            notice()
+
+    return patched(owner, name, spy)
+
+
+@contextlib.contextmanager
+def readers(kind: type, field: str) -> Iterator[list[Any]]:
+    """Yields a list that gains an instance of the dataclass each time that its field is read."""
+    instances = []
+
+    def read(instance: Any) -> Any:
+        instances.append(instance)
+        return vars(instance)[field]
+
+    with patched(kind, field, property(read, lambda instance, value: vars(instance).update({field: value}))):
+        yield instances
