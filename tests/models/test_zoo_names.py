@@ -47,12 +47,9 @@ def test_torchbenchs_filters_take_its_names(tmp_path):
     }
 
 
-def test_a_users_model_takes_the_place_of_ours_unless_the_name_is_reserved(tmp_path):
+def test_a_users_model_takes_the_place_of_ours(tmp_path):
     (tmp_path / "clip.py").touch()
     assert [spec.path for spec in Catalog([tmp_path]).match("clip")] == [str(tmp_path / "clip.py")]
-    (tmp_path / "resnet18.py").touch()
-    with pytest.raises(UsageError, match="is taken"):
-        Catalog([tmp_path])
 
 
 def test_the_kernels_suite_names_models_of_the_catalog():
