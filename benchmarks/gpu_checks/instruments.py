@@ -8,11 +8,12 @@ import tempfile
 from pathlib import Path
 
 from gpu_checks.rig import Lines, Rig, milliseconds, planted, skipped
-from stepbench import Case, CaseFailed, Measurement
+from stepbench import Case, CaseFailed
 from stepbench.core import wire
 from stepbench.core.messages.job import Job
 from stepbench.core.results.metrics import Telemetry
 from stepbench.doctor.devices import examine
+from stepbench.launch.task import Task
 
 TIMER_TOLERANCE = 0.05
 # A product's relative error is about 1e-6 with fp32's 23 bits, and 3e-4 with TF32's 10.
@@ -60,15 +61,8 @@ def sanity(rig: Rig) -> Lines:
 def nccl(rig: Rig) -> Lines:
     mode, backend = ("eval", "gloo") if rig.simulated else ("train", "nccl")
     alone = rig.measure(rig.case(mode=mode), budget=rig.budget(counts=False))
-    ranked = wire.from_json(
-        Measurement,
-        rig.ask(
-            "measure_ranks",
-            rig.case(mode=mode, parallel="ddp"),
-            timeout=rig.launcher.timeout,
-            backend=backend,
-        ),
-    )
+    case = rig.case(mode=mode, parallel="ddp")
+    ranked = Task(rig.launcher, planted(case), case, rig.budget(counts=False), dist_backend=backend).measure()
     text = f"{milliseconds(ranked.median)} at world size 1, {milliseconds(alone.median)} without DDP"
     yield rig.on_card(0.9 <= ranked.median / alone.median <= 1.5, text, "NCCL")
 

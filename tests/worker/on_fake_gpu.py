@@ -5,22 +5,28 @@ import json
 import sys
 from dataclasses import asdict, replace
 
-from planted_cases import chosen
+from planted_cases import BRIEF, chosen
 
-from stepbench.core.cases.budget import Budget
+from stepbench.core.messages.job import Job
 from stepbench.core.results.merge import merge
+from stepbench.worker.counting.diagnosis import diagnose
+from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.timing.runner import BenchmarkRunner
 
+
+def timed(job, rounds):
+    runner = BenchmarkRunner(job.spec, job.case, job.budget)
+    for count in rounds:
+        runner.budget = replace(job.budget, min_rounds=count)
+        yield runner.measure()
+
+
 gc.freeze()
+results = []
 for request in map(json.loads, sys.stdin):
-    budget = Budget(max_time=0, min_time=0, max_warmup_steps=2)
     spec, case = chosen(device="cuda", **request["options"])
-    prepared = BenchmarkRunner(
-        replace(spec, build_on_device=True), case, budget
-    )  # where filling weights takes no time
-    results = []
-    for rounds in request["rounds"]:
-        prepared.budget = replace(budget, min_rounds=rounds, counts=request.get("busy", False))
-        results.append(asdict(merge([prepared.measure()])))
-    print(json.dumps(results), flush=True)
-    del prepared
+    job = Job(replace(spec, build_on_device=True), case, BRIEF)  # where filling weights takes no time
+    results.append((job, list(timed(job, request["rounds"]))))
+for job, measurements in results:
+    diagnostics = diagnose(job, Ranks())
+    print(json.dumps([asdict(merge([part], diagnostics)) for part in measurements]))

@@ -4,7 +4,7 @@ import pytest
 
 from harness import builds, needs_fake_gpu, python, suite
 
-pytestmark = needs_fake_gpu
+pytestmark = [needs_fake_gpu, pytest.mark.slow]
 
 
 def test_the_timer_waits_for_the_cases_own_device(tmp_path):
@@ -74,7 +74,7 @@ def test_each_rank_takes_its_own_device(tmp_path):
         tmp_path, *arguments, "--dist-backend=gloo", fake_gpu=True, FAKE_GPU_COPY=1, TRACE_DIR=trace
     )
     assert result.expect(0).info["ranks"]["devices"] == ["cuda:0 Fake GPU", "cuda:1 Fake GPU"]
-    assert sorted(each["device"] for each in builds(trace)) == ["cuda:0", "cuda:1"]
+    assert {build["device"] for build in builds(trace)} == {"cuda:0", "cuda:1"}
 
 
 def test_gpu_compare_keeps_that_tools_protocol(tmp_path):

@@ -9,7 +9,10 @@ from torch.nn.functional import scaled_dot_product_attention as attention
 
 from stepbench.worker.counting import flops
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning"),
+    pytest.mark.slow,
+]
 
 
 def counted(function):

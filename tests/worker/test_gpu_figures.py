@@ -13,7 +13,7 @@ from harness import FAKE_GPU, ROOT, environment, needs_fake_gpu
 from stepbench.core import wire
 from stepbench.core.results.measurement import Measurement
 
-pytestmark = needs_fake_gpu
+pytestmark = [needs_fake_gpu, pytest.mark.slow]
 
 SMALL = {"batch_size": 2}
 TEXT = {"batch_size": 2, "seq_len": 64}
@@ -65,16 +65,16 @@ def ours(requests, **variables):
 
 
 def briefly(options, rounds=5):
-    return {"options": options, "rounds": [rounds], "busy": True}
+    return {"options": options, "rounds": [rounds]}
 
 
 @pytest.fixture(scope="module")
 def instant_kernels():
-    """The catalogue's cases with 5 and with 50 samples, and then four planted ones."""
+    """The catalogue's cases with 3 and with 12 samples, and then four planted ones."""
     planted = [
         briefly(each) for each in (*EVAL_AND_SCALED, {"model": "habit_waits"}, {"model": "habit_pools"})
     ]
-    found = ours([*({"options": each, "rounds": [5, 50]} for each in CATALOGUE_CASES), *planted])
+    found = ours([*({"options": each, "rounds": [3, 12]} for each in CATALOGUE_CASES), *planted])
     return found[: -len(planted)], [result for (result,) in found[-len(planted) :]]
 
 
@@ -87,19 +87,17 @@ def test_peak_memory_is_a_bare_loops_whatever_the_number_of_samples(instant_kern
         ]
     bare = [each["peak"] for each in replies(ROOT / "benchmarks" / "bare_loop.py", requests)[1::2]]
     for (few, many), peak in zip(instant_kernels[0], bare, strict=True):
-        assert (len(few.samples), len(many.samples)) == (5, 50)
+        assert (len(few.samples), len(many.samples)) == (3, 12)
         assert few.metrics.trusted_peak == pytest.approx(peak, rel=0.02), few.name
         assert many.metrics.trusted_peak == pytest.approx(peak, rel=0.02), many.name
-        # The allocator also holds cuBLAS's workspaces, and in these two what the step before left behind.
-        least = 0 if few.work.case.model in ("dcgan", "raft_small") else 0.9 * peak - 2**25
-        assert least < few.metrics.counts.peak_tensor_bytes <= peak, few.name
+        # The allocator also holds cuBLAS's workspaces.
+        assert 0.9 * peak - 2**25 < few.metrics.counts.peak_tensor_bytes <= peak, few.name
+        assert few.metrics.leak_bytes_per_step == many.metrics.leak_bytes_per_step == 0, few.name
         assert not warned(many).keys() & {"leak", "batch-ignored", "uncounted", "spilled"}, many.name
 
 
-def test_instant_kernels_are_host_bound_and_waits_are_counted(instant_kernels):
+def test_waits_are_counted(instant_kernels):
     evaluated, scaled, waits, _ = instant_kernels[1]
-    assert "--batch-size" in warned(evaluated)["host-bound"]
-    assert "host-bound" in warned(scaled)
     # Every value reads as 0, so the last model leaves out the indexing that is its fourth wait on a CPU.
     assert [each.metrics.counts.waits for each in (evaluated, scaled, waits)] == [0, 1, 3]
 
@@ -110,17 +108,8 @@ def test_the_peak_holds_what_lies_in_a_graphs_private_pool(instant_kernels):
     assert pooled.counts.peak_tensor_bytes is None
 
 
-def test_the_busy_share_is_the_kernels_time_and_a_leak_overflows_the_card():
-    requests = [
-        *map(briefly, (*EVAL_AND_SCALED, {"model": "habit_dawdles"})),
-        briefly({"model": "habit_leaks"}, 40),
-    ]
-    (evaluated,), (scaled,), (dawdles,), (leaks,) = ours(
-        requests, FAKE_GPU_KERNEL_US=10_000, FAKE_GPU_MEMORY_MB=48
-    )
-    assert not (warned(evaluated) | warned(scaled)).keys() & {"host-bound", "spilled"}
-    # 10 kernels of 10 ms. On a busy machine, each wait also lasts until the process has a core again.
-    assert 0.05 < dawdles.metrics.device_busy * dawdles.median < 0.2
-    assert "host-bound" in warned(dawdles)
+def test_a_leak_overflows_the_gpu():
+    ((leaks,),) = ours([briefly({"model": "habit_leaks"}, 40)], FAKE_GPU_MEMORY_MB=48)
+    assert leaks.metrics.leak_bytes_per_step == 2**20
     assert "cuda:0 grows by 1.0 MiB" in warned(leaks)["leak"]
     assert "spilled" in warned(leaks)

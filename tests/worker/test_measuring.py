@@ -1,23 +1,25 @@
 """What a measurement reports besides its times, for models whose right figures are known."""
 
 import gc
-import time
 import weakref
 from dataclasses import replace
 
 import pytest
 import torch
-from planted_cases import bench, chosen, measured, warned
+from planted_cases import bench, chosen, diagnosed, measured, warned
 
 from stepbench.core import wire
 from stepbench.core.cases.budget import Budget
 from stepbench.core.messages.job import Job
+from stepbench.core.results.diagnostics import Diagnostics
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.merge import merge
 from stepbench.core.results.metrics import Latency, Metrics
-from stepbench.worker.counting import busy, profiler
+from stepbench.worker.counting import profiler
 from stepbench.worker.session import Session
-from stepbench.worker.timing import sampling, yardstick
+from stepbench.worker.timing import sampling
+
+pytestmark = pytest.mark.slow
 
 ROW, WEIGHT = 64 * 4, 64 * 64 * 4
 TEN_SAMPLES = Budget(min_rounds=10, max_time=0, min_time=0, max_warmup_steps=2)
@@ -60,15 +62,8 @@ def test_peak_tensor_memory_holds_gradients_and_the_optimizers_state():
 def test_a_profile_names_shapes_as_the_counts_do():
     prepared = bench("habit_copies", batch_size=2)
     table = profiler.operators(prepared.workload, 2, by_shape=True)
-    assert prepared.measure().metrics.counts.by_operator.keys() <= table.keys()
+    assert diagnosed("habit_copies", batch_size=2).metrics.counts.by_operator.keys() <= table.keys()
     assert table["aten::clone 1024x2x64"]["calls"] == 2
-
-
-def test_a_process_without_counts_takes_them_from_one_that_had_them():
-    full, quick = bench("habit_none"), bench("habit_none", replace(TEN_SAMPLES, counts=False))
-    parts = [quick.measure(), full.measure()]
-    assert (parts[0].metrics.counts, parts[0].metrics.flops_per_step) == (None, None)
-    assert merge(parts).metrics.counts == parts[1].metrics.counts
 
 
 def test_an_error_in_the_first_step_alone_is_the_cases():
@@ -79,11 +74,6 @@ def test_an_error_in_the_first_step_alone_is_the_cases():
 def test_a_fixed_input_that_is_as_wide_as_the_batch_is_warned_of():
     assert "batch-ignored" in warned(measured("habit_fixed", batch_size=16))
     assert "batch-ignored" not in warned(measured("habit_none", batch_size=16))
-
-
-def test_a_leak_is_warned_of_and_garbage_is_not():
-    assert "grows by 1.0 MiB" in warned(measured("habit_leaks", TEN_SAMPLES))["leak"]
-    assert "leak" not in warned(measured("habit_litters", TEN_SAMPLES))
 
 
 def test_no_step_is_dropped_so_no_stall_is_hidden():
@@ -108,26 +98,12 @@ def test_a_mean_far_from_the_median_is_warned_of(samples, stalls):
     assert ("stalls" in warned(merge([Measurement("case", samples)]))) == stalls
 
 
-def test_a_models_thread_stands_still_while_the_yardstick_is_read():
-    module = bench("habit_spins").workload.module
-    try:
-        with yardstick.Yardstick(1) as stick:
-            stick.read_if_due(0)
-            start, used = time.perf_counter(), time.process_time()
-            for _ in range(3):
-                stick.read_if_due(1)
-            used, waited = time.process_time() - used, time.perf_counter() - start
-    finally:
-        module.stop.set()
-    assert 0 < stick.seconds < waited
-    assert used < waited / 3
-
-
 def test_in_a_shared_process_the_peak_is_unknown_and_counts_are_equal():
     def in_process():
         session = Session()
-        session.prepare(wire.to_json(Job(*chosen("habit_copies"), TEN_SAMPLES)))
-        return session, wire.from_json(Measurement, session.measure()).metrics
+        session.prepare(job := wire.to_json(Job(*chosen("habit_copies"), TEN_SAMPLES)))
+        timed = wire.from_json(Measurement, session.measure())
+        return session, merge([timed], wire.from_json(Diagnostics, session.diagnose(job))).metrics
 
     (_, first), (_, second) = in_process(), in_process()
     assert first.peak_memory_bytes is second.peak_memory_bytes is None
@@ -151,14 +127,17 @@ def test_out_of_memory_in_the_eager_check_keeps_the_measurement():
 
 
 def test_decoding_reports_the_bytes_that_it_reads_each_second():
-    metrics = measured("habit_none", mode="generate", batch_size=1, new_tokens=20).metrics
+    result = measured("habit_none", mode="generate", batch_size=1, new_tokens=20)
+    metrics = result.metrics
     assert metrics.flops_per_step == 21 * 2 * 64 * 64
-    rate = (WEIGHT + ROW) / metrics.generation.time_per_output_token
+    rate = (
+        (WEIGHT + ROW) * 19 * len(result.samples) / (sum(result.samples) - sum(metrics.first_token_seconds))
+    )
     assert metrics.generation.decode_bytes_per_second == pytest.approx(rate)
 
 
 def test_overlapping_kernels_count_once():
-    assert busy.covered([(5, 9), (0, 3), (2, 4), (6, 7)]) == 8
+    assert profiler.covered([(5, 9), (0, 3), (2, 4), (6, 7)]) == 8
 
 
 def test_another_tools_protocol_fixes_the_steps():
@@ -172,7 +151,6 @@ def test_latency_is_of_single_steps_and_enough_of_them():
     ordered = sorted(result.samples)
     assert (len(ordered), result.steps_per_sample) == (459, 1)
     assert result.metrics.latency == Latency(ordered[229], ordered[413], ordered[454])
-    assert result.metrics.resident_bytes > result.metrics.peak_memory_bytes
 
 
 def test_percentiles_pool_the_processes_and_need_enough_steps():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from stepbench.catalog.selection import check_length
@@ -15,7 +15,9 @@ from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.messages import failures
-from stepbench.core.messages.job import Job, Ready
+from stepbench.core.messages.job import Job, RankResult, Ready
+from stepbench.core.results import warnings as warn
+from stepbench.core.results.diagnostics import Diagnostics
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.merge import merge
 from stepbench.core.results.run import Outcome
@@ -26,7 +28,7 @@ from stepbench.launch.workers.slots import Slot
 
 if TYPE_CHECKING:
     from stepbench.launch.profiling import Profile
-    from stepbench.worker.ranks.distributed import Membership
+    from stepbench.worker.ranks.distributed import Afterwards, Membership
 
 
 @dataclass(frozen=True)
@@ -74,15 +76,13 @@ class Task:
         return self.merged([self.measure_once() for _ in range(replicates)])
 
     def measure_once(self, afterwards: Callable[[Worker], None] | None = None) -> Measurement:
+        """One timed process. What needs no timing is added when it is `merged`."""
         with self.worker() as worker:
             if self.case.has_ranks:
-                timeout = self.launcher.timeout
-                return wire.from_json(
-                    Measurement,
-                    worker.call("measure_ranks", job=self.job, timeout=timeout, backend=self.dist_backend),
-                )
+                return self._from_ranks(self._call_ranks(worker, "measure_ranks")).measurement
             self.prepare(worker)
             measurement = wire.from_json(Measurement, worker.call("measure"))
+            self.imported.update(worker.call("imports"))
             if afterwards:
                 afterwards(worker)
             return measurement
@@ -94,32 +94,90 @@ class Task:
 
         Also returns the lines of the first member's profile. `device_ids` are DataParallel's.
         """
-        from stepbench.worker.ranks.distributed import run_rank
-        from stepbench.worker.timing.runner import BenchmarkRunner
+        from stepbench.worker.counting.memory import release_device_memory
 
-        job, timeout = Job(self.spec, self.case, self.budget), self.launcher.timeout
-        afterwards = partial(profile.take_here, self.case)
         try:
-            if len(members) > 1:
-                from stepbench.worker.ranks.elastic import run_ranks
-
-                found, lines = run_ranks(job, timeout, members=members, afterwards=afterwards)
-            elif members:
-                found, lines = run_rank(job, members[0], timeout, afterwards=afterwards)
-            else:
-                bench = BenchmarkRunner(self.spec, self.case, self.budget, device_ids=device_ids)
-                found, lines = bench.measure(), afterwards(bench)
+            result = self._time_here(partial(profile.take_here, self.case), members, device_ids)
         except Exception as error:
             raise_failure(failures.classify(error, self.case))
-        return self.merged([found]), lines
+        release_device_memory()
+        if not members:
+            return self.merged([result.measurement]), result.profile
+        diagnostics = self._of_local_ranks(members[0].local_size) if members[0].rank == 0 else Diagnostics()
+        return self._merged([result.measurement], diagnostics), result.profile
 
     def merged(self, parts: Sequence[Measurement]) -> Measurement:
-        """Under the name and device that were asked for, whichever GPU a slot gave."""
-        whole = merge(parts)
-        return replace(whole, name=self.case.name, setup=replace(whole.setup, device=self.case.device))
+        """With the task's `diagnostics`. On a GPU those need room, so let the timed workers go first."""
+        return self._merged(parts, self.diagnostics)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        """From one more process, which is not timed. Whatever becomes of it, the case's time stands."""
+        if not self.budget.counts:
+            return Diagnostics()
+        try:
+            with self._apart() as task, task.worker() as worker:
+                if self.case.has_ranks:
+                    return wire.from_json(Diagnostics, task._call_ranks(worker, "diagnose_ranks"))
+                return wire.from_json(Diagnostics, worker.call("diagnose", job=self.job))
+        except Exception as error:
+            return Diagnostics(warnings=[warn.uncounted(failures.classify(error, self.case).reason)])
 
     def outcome(self, replicates: int = 1) -> Outcome:
         return attempt(self.case, lambda: self.measure(replicates))
+
+    @contextlib.contextmanager
+    def _apart(self) -> Iterator[Task]:
+        """This task, with workers outside this process, unless there is no GPU that a profile here could slow."""
+        launcher = self.launcher
+        if not launcher.in_process or (len(launcher.machine.devices) == 1 and not self.case.has_ranks):
+            yield self
+            return
+        from stepbench.worker.counting.memory import release_device_memory
+
+        release_device_memory()
+        with Launcher(timeout=launcher.timeout) as outside:
+            yield replace(self, launcher=outside)
+
+    def _of_local_ranks(self, count: int) -> Diagnostics:
+        """No rank can be started on another machine. Fewer do the same FLOPs each, but not the same operators."""
+        if count == self.case.world_size:
+            return self.diagnostics
+        fewer = replace(self, case=replace(self.case, world_size=count)).diagnostics
+        return Diagnostics(
+            replace(fewer.metrics, counts=None, peak_memory_bytes=None, ranks=None), fewer.warnings
+        )
+
+    def _time_here(
+        self, afterwards: Afterwards, members: Sequence[Membership], device_ids: Sequence[int]
+    ) -> RankResult:
+        from stepbench.worker.ranks.distributed import run_rank, timed
+        from stepbench.worker.timing.runner import BenchmarkRunner
+
+        if not members:
+            runner = BenchmarkRunner(self.spec, self.case, self.budget, device_ids=device_ids)
+            return RankResult(runner.measure(), [], afterwards(runner))
+        job, timeout = Job(self.spec, self.case, self.budget), self.launcher.timeout
+        work = partial(timed, afterwards=afterwards)
+        if len(members) == 1:
+            return self._from_ranks([run_rank(work, job, members[0], timeout)])
+        from stepbench.worker.ranks.elastic import run_ranks
+
+        return self._from_ranks(run_ranks(work, job, timeout, members=members))
+
+    def _call_ranks(self, worker: Worker, name: str) -> Any:
+        return worker.call(name, job=self.job, timeout=self.launcher.timeout, backend=self.dist_backend)
+
+    def _from_ranks(self, replies: Sequence[wire.Json]) -> RankResult:
+        """The first rank's. Each may have imported files of its own."""
+        results = [wire.from_json(RankResult, reply) for reply in replies]
+        self.imported.update(path for result in results for path in result.imports)
+        return results[0]
+
+    def _merged(self, parts: Sequence[Measurement], diagnostics: Diagnostics) -> Measurement:
+        """Under the name and device that were asked for, whichever GPU a slot gave."""
+        whole = merge(parts, diagnostics)
+        return replace(whole, name=self.case.name, setup=replace(whole.setup, device=self.case.device))
 
 
 def attempt(case: Case, measure: Callable[[], Measurement | None]) -> Outcome:

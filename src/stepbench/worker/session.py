@@ -11,7 +11,8 @@ from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.messages.job import Job, Ready
 from stepbench.worker.checks import agreement, sanity
-from stepbench.worker.counting import flops, profiler
+from stepbench.worker.counting import diagnosis, flops, profiler
+from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.sensors import machine, roofline
 from stepbench.worker.step import compiler, model_file
 from stepbench.worker.step.workload import Workload
@@ -43,6 +44,9 @@ class Session:
     def describe(self, spec: Json) -> Json:
         return model_file.describe(wire.from_json(ModelSpec, spec))
 
+    def has_benchmark(self, spec: Json) -> bool:
+        return model_file.has_benchmark(wire.from_json(ModelSpec, spec))
+
     def info(self, job: Json) -> Json:
         return flops.without_running(*self._job(job))
 
@@ -70,10 +74,18 @@ class Session:
     def finish(self, samples: list[float]) -> Json:
         return asdict(self.bench.finish(samples))
 
-    def measure_ranks(self, **arguments: Any) -> Any:
-        from stepbench.worker.ranks import elastic
+    def diagnose(self, job: Json) -> Json:
+        return asdict(diagnosis.diagnose(wire.from_json(Job, job), Ranks(), self._own_process))
 
-        return elastic.launch(**arguments)
+    def measure_ranks(self, job: Json, timeout: float, backend: str | None) -> list[Json]:
+        from stepbench.worker.ranks import distributed, elastic
+
+        return elastic.run_ranks(distributed.timed, wire.from_json(Job, job), timeout, backend)
+
+    def diagnose_ranks(self, job: Json, timeout: float, backend: str | None) -> Json:
+        from stepbench.worker.ranks import distributed, elastic
+
+        return elastic.run_ranks(distributed.untimed, wire.from_json(Job, job), timeout, backend)[0]
 
     def operators(self, steps: int, trace: str | None = None, by_shape: bool = False) -> Json:
         return profiler.operators(self.bench.workload, steps, trace, by_shape)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from stepbench.core.cases.budget import Budget
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
+from stepbench.core.results.measurement import Measurement
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,12 @@ class Ready:
     """Steps in one sample."""
     imports: list[str] = field(default_factory=list)
     """The files that it has loaded, apart from Python's, stepbench's and those of installed packages."""
+
+
+@dataclass(frozen=True)
+class RankResult:
+    measurement: Measurement
+    """Of the whole job."""
+    imports: list[str]
+    profile: list[str]
+    """The lines of this rank's tables."""

@@ -33,6 +33,8 @@ class Setup:
     built: str | None = None
     """What the model's file says that it built, such as the class of an `hf:` model."""
     group: str | None = None
+    code: dict[str, str] | None = None
+    """Digests of the user's files that it ran: those in the `repository`, and `other` ones."""
 
     @property
     def device_type(self) -> str:
@@ -87,9 +89,9 @@ class Measurement:
 
     @property
     def throughput(self) -> float | None:
-        """In `unit`, over all devices."""
+        """In `unit`, over all devices and over the whole time of the samples, stalls included."""
         items = self.work.items_per_step
-        return items / self.step_seconds if items else None
+        return items / self.mean if items else None
 
     @property
     def unit(self) -> str | None:
@@ -98,7 +100,7 @@ class Measurement:
     @property
     def flops_per_second(self) -> float | None:
         flops = self.metrics.flops_per_step
-        return flops / self.step_seconds if flops else None
+        return flops / self.mean if flops else None
 
     @property
     def processes(self) -> list[Sequence[float]]:

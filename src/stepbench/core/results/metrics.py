@@ -16,8 +16,9 @@ Unit = Literal["seconds", "bytes", "count", "share", "rate", "bytes/s", "number"
 Merge = Callable[[Sequence[Any]], Any]
 """Joins the known values of several processes."""
 
-# Under method 1, the harness kept outputs alive, so a peak could be many times too high.
-MEMORY_METHOD = 2
+# Under method 1, the harness kept outputs alive, so a peak could be many times too high. Under 2, a peak on a CPU
+# held the slack of the steady allocator.
+MEMORY_METHOD = 3
 # With this many steps, the slowest of them is past the percentile with 99% confidence.
 STEPS_FOR_PERCENTILE = {50: 7, 90: 44, 99: 459}
 
@@ -137,7 +138,8 @@ class Telemetry:
 class Metrics:
     peak_memory_bytes: float | None = metric("peak memory", "bytes", max)
     memory_method: int | None = hidden_metric()
-    resident_bytes: int | None = metric("resident memory", "bytes", max)
+    resident_bytes: int | None = hidden_metric(max)
+    """On a CPU, the whole timed process at its largest, which is what a container's limit counts."""
     leak_bytes_per_step: float | None = hidden_metric(max)
     """What each step keeps for good. It is 0 if memory was watched and did not grow."""
     device_busy: float | None = metric("GPU busy", "share")
@@ -167,7 +169,8 @@ class Metrics:
     @property
     def trusted_peak(self) -> float | None:
         """The only peak that may be ranked or compared."""
-        return self.peak_memory_bytes if self.memory_method == MEMORY_METHOD else None
+        on_gpu = self.resident_bytes is None
+        return self.peak_memory_bytes if (self.memory_method or 1) >= (2 if on_gpu else 3) else None
 
 
 @dataclass(frozen=True)
@@ -185,13 +188,13 @@ class MetricSpec:
         return value
 
 
-def _figures(kind: Any, group: str | None = None) -> Iterator[MetricSpec]:
+def _specs(kind: Any, group: str | None = None) -> Iterator[MetricSpec]:
     hints = typing.get_type_hints(kind)
     for each in dataclasses.fields(kind):
         if "metric" in each.metadata:
             yield MetricSpec(group, each.name, *each.metadata["metric"])
         elif not each.metadata:
-            yield from _figures(typing.get_args(hints[each.name])[0], each.name)
+            yield from _specs(typing.get_args(hints[each.name])[0], each.name)
 
 
-METRICS = tuple(_figures(Metrics))
+METRICS = tuple(_specs(Metrics))

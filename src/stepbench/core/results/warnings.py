@@ -57,7 +57,8 @@ def stalls(ratio: float) -> CaseWarning:
     return CaseWarning(
         "stalls",
         f"the mean step takes {ratio:.2f} times as long as the median, which is the time shown, so some steps "
-        "are far slower than others; look for periodic work in the model, or see `stepbench doctor`",
+        "are far slower than others, and throughput counts them; "
+        "look for periodic work in the model, or see `stepbench doctor`",
     )
 
 
@@ -75,8 +76,8 @@ def leak(device: str, bytes_per_step: float) -> CaseWarning:
     )
     return CaseWarning(
         "leak",
-        f"memory on {device} grows by {size} in each step, so the peak depends on the number of "
-        "steps; look for tensors that are kept, such as outputs or losses in a list",
+        f"memory on {device} grows by {size} in each step; "
+        "look for tensors that are kept, such as outputs or losses in a list",
     )
 
 
@@ -106,7 +107,7 @@ def math_attention() -> CaseWarning:
 
 
 def uncounted(reason: str) -> CaseWarning:
-    return CaseWarning("uncounted", f"FLOPs and operators could not be counted ({reason})")
+    return CaseWarning("uncounted", f"FLOPs and counts are unknown, as counting failed: {reason}")
 
 
 def unreadable(kinds: list[str]) -> CaseWarning:
@@ -131,14 +132,6 @@ def recompiled(count: int) -> CaseWarning:
 
 def unchecked(reason: str) -> CaseWarning:
     return CaseWarning("unchecked", f"the compiled output was not fully checked against eager's: {reason}")
-
-
-def batch_ignored(batch_size: int) -> CaseWarning:
-    return CaseWarning(
-        "batch-ignored",
-        f"no input holds a batch of {batch_size}, so the throughput may be "
-        "wrong; use case.batch_size in the model file, or set Model.items",
-    )
 
 
 def channels_last_ignored() -> CaseWarning:

@@ -22,6 +22,9 @@ def operators(table: dict[str, dict[str, float]]) -> list[str]:
         )
         for name, row in top
     ]
+    if any(row.get("host_only") for row in table.values()):
+        host = Table(("operator", ">calls a step", ">host time", ">share"), rows).text()
+        return ["the profile has no device time, since torch could not trace this GPU", *host]
     return Table(("operator", ">calls a step", ">self time", ">share"), rows).text()
 
 
@@ -31,15 +34,15 @@ def phases(seconds: dict[str, float]) -> list[str]:
     return Table(("phase", ">time", ">share"), rows).text()
 
 
-def modules(found: list[dict[str, Any]]) -> list[str]:
-    total = found[0]["flops"] if found else None
+def modules(counted: list[dict[str, Any]]) -> list[str]:
+    total = counted[0]["flops"] if counted else None
     rows = [
         (
-            "  " * row["name"].count(".") + (row["name"] or "(whole model)"),
+            "  " * max(0, row["level"] - 1) + (row["name"] or "(whole model)"),
             f"{row['parameters']:,}",
             figure(None if row["flops"] is None else row["flops"] / 1e9),
             percent(row["flops"] / total if total and row["flops"] is not None else None),
         )
-        for row in found
+        for row in counted
     ]
     return Table(("module", ">parameters", ">forward GFLOPs a batch", ">share"), rows).text()

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import gc
 import itertools
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -48,6 +49,8 @@ ATTENTION_KERNELS = {
 DECODES_AT_ONCE = 8
 # Past this share of the peak, memory that only the profiler held makes the peak wrong.
 MOST_PINNED = 0.01
+# With its size, the scope that marks the end of a storage from before the step. The profiler does not see that.
+FREED = "freed "
 
 
 @dataclass(frozen=True)
@@ -66,28 +69,55 @@ def label(name: str, shapes: Iterable[Sequence[Any]]) -> str:
     return f"{name} {', '.join('x'.join(map(str, shape)) for shape in shapes if shape)}".rstrip()
 
 
-def live_storages() -> Storages:
+def _live() -> dict[tuple[str, int, int], torch.UntypedStorage]:
     """Of every tensor that Python can reach, so those of closures and of a user's optimizer too."""
     gc.collect()
-    found = [each for each in gc.get_objects() if issubclass(type(each), torch.Tensor)]
-    storages: Storages = set()
-    for tensor in found:
+    reachable = [thing for thing in gc.get_objects() if issubclass(type(thing), torch.Tensor)]
+    storages = {}
+    for tensor in reachable:
         with contextlib.suppress(RuntimeError, TypeError):  # some subclasses have no memory of their own
             gradient = [tensor.grad] if tensor.is_leaf and tensor.grad is not None else []
             for part in [part for whole in (tensor, *gradient) for part in tensors.stored(whole)]:
                 if part.is_quantized or tensors.is_plain(part):
                     storage = part.untyped_storage()
-                    storages.add((part.device.type, storage.data_ptr(), storage.nbytes()))
+                    storages[part.device.type, storage.data_ptr(), storage.nbytes()] = storage
     return storages
+
+
+def live_storages() -> Storages:
+    return set(_live())
+
+
+@contextlib.contextmanager
+def _marking_frees(device: torch.device, foreign: Storages) -> Iterator[None]:
+    """What the step before left behind, such as a GAN's gradients, takes memory until this one lets it go."""
+
+    def mark(size: int) -> None:
+        with torch.profiler.record_function(f"{FREED}{size}"):
+            pass
+
+    finalizers = [
+        weakref.finalize(storage, mark, key[2])
+        for key, storage in _live().items()
+        if key[0] == device.type and key not in foreign
+    ]
+    try:
+        yield
+    finally:
+        for finalizer in finalizers:
+            finalizer.detach()
 
 
 class Tally:
     def __init__(self, device: torch.device) -> None:
         self._type = device.type
         self._calls: collections.Counter[str] = collections.Counter()
-        self._waits = self._allocated = self._held = self._most_held = 0
+        self._waits = self._allocated = self._inherited = 0
+        self._held = self._most_held = 0
+        """Over what there was when the step began."""
         self._blocks: dict[int, int] = {}
-        self._allocations: list[tuple[int, int, int]] = []
+        self._allocations: list[tuple[int, int | None, int]] = []
+        """The time, address and size of each. One without an address is the end of an inherited storage."""
         self.kernels: set[str] = set()
 
     def read(self, piece: Piece) -> None:
@@ -95,6 +125,10 @@ class Tally:
             self._visit(event, within=False, in_optimizer=False)
         # By address, since the profiler knows the size of only those blocks that it saw being allocated.
         for _, address, size in sorted(self._allocations, key=lambda each: each[0]):
+            if address is None:
+                self._held -= size
+                self._inherited += size
+                continue
             self._held -= self._blocks.pop(address, 0)
             if size > 0:
                 self._blocks[address] = size
@@ -121,6 +155,8 @@ class Tally:
                 self._calls[label(name, (each.sizes for each in inputs if isinstance(each, Tensor)))] += 1
             if name in ATTENTION_KERNELS:
                 self.kernels.add(ATTENTION_KERNELS[name])
+        elif name.startswith(FREED) and name.removeprefix(FREED).isdigit():
+            self._allocations.append((event.start_time_ns, None, int(name.removeprefix(FREED))))
         elif name.startswith("Optimizer.step#"):
             in_optimizer = hasattr(torch.optim, name.partition("#")[2].removesuffix(".step"))
         for child in event.children:
@@ -142,9 +178,8 @@ class Tally:
     def pinned(self, storages: Storages) -> bool:
         """Whether much that outlived the step belongs to no tensor. Recording shapes pins those of torch.func."""
         alive = {address for _, address, _ in storages}
-        return (
-            sum(size for at, size in self._blocks.items() if at not in alive) > MOST_PINNED * self._most_held
-        )
+        ownerless = sum(size for at, size in self._blocks.items() if at not in alive)
+        return ownerless > MOST_PINNED * (self._inherited + self._most_held)
 
     def counts(self, storages: Storages) -> Counts:
         """`storages` are alive after the step. Those that it did not allocate were there throughout."""
@@ -152,7 +187,7 @@ class Tally:
         return Counts(
             operators=sum(self._calls.values()),
             allocated_bytes=self._allocated,
-            peak_tensor_bytes=sum(lasting) + self._most_held,
+            peak_tensor_bytes=sum(lasting) + self._inherited + self._most_held,
             waits=self._waits,
             by_operator=dict(sorted(self._calls.items())),
         )
@@ -162,16 +197,18 @@ def count(workload: Workload, steps: int, foreign: Storages) -> Counted:
     """`steps` make one update. `foreign` storages were alive before the model was built."""
     tally, counter = Tally(workload.device), flops.Counter()
     trace = Trace(tally.read, counter.read)
-    prefill_bytes = _watch(workload, steps, trace, counter)
+    prefill_bytes = _watch(workload, steps, trace, counter, foreign)
     if trace.problem:
         return Counted(problem=trace.problem)
     storages = live_storages() - foreign
     counts = tally.counts(storages)
     if tally.pinned(storages) and not workload.case.has_ranks:  # ranks must all take the same steps
         again = Tally(workload.device)
-        _watch(workload, steps, plain := Trace(again.read, shapes=False), flops.Counter())
+        _watch(workload, steps, plain := Trace(again.read, shapes=False), flops.Counter(), foreign)
         peak = None if plain.problem else again.counts(live_storages() - foreign).peak_tensor_bytes
         counts = replace(counts, peak_tensor_bytes=peak)
+    if counts.peak_tensor_bytes:
+        counts = replace(counts, peak_tensor_bytes=counts.peak_tensor_bytes - workload.spare_bytes)
     if memory.held_by_graphs(workload.device):  # a replay hides its allocations
         counts = replace(counts, allocated_bytes=None, peak_tensor_bytes=None)
     total, decodes = counter.total, (workload.case.new_tokens or 1) - 1
@@ -180,12 +217,20 @@ def count(workload: Workload, steps: int, foreign: Storages) -> Counted:
     return Counted(counts, total / steps if total else None, read, kernels, counter.met_compiled_code)
 
 
-def _watch(workload: Workload, steps: int, trace: Trace, counter: flops.Counter) -> list[int]:
+def _watch(
+    workload: Workload, steps: int, trace: Trace, counter: flops.Counter, foreign: Storages
+) -> list[int]:
     # The step would free these first, and the profiler complains of each block that it has not seen.
     workload.output = None
-    for updater in workload.updaters.values():
+    workload.refresh()
+    for updater in () if workload.model.stages else workload.updaters.values():
         updater.clear()
-    with collector_paused(), _in_pieces(workload, trace, counter) as prefill_bytes, trace:
+    with (
+        collector_paused(),
+        _marking_frees(workload.device, foreign),
+        _in_pieces(workload, trace, counter) as prefill_bytes,
+        trace,
+    ):
         for _ in range(steps):
             workload.step()
     return prefill_bytes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from dataclasses import replace
 from typing import Any
@@ -16,13 +17,17 @@ from stepbench.worker.counting.trace import CALL, Piece, Tensor, Trace, is_opera
 from stepbench.worker.step.workload import Workload
 
 COMPILED_REGION = "Torch-Compiled Region"
+MODULE = "module "
+"""With a module's name, the scope of a call to it."""
 
 
 class Counter:
     def __init__(self) -> None:
         self._trace = Trace(self.read)
-        self._flops = 0
-        self._complete = True
+        self.by_module: collections.Counter[str] = collections.Counter()
+        """Under the innermost scope of a module. Outside any, the name is empty."""
+        self.incomplete: set[str] = set()
+        """The modules in which an operator may have multiplied matrices, and could not be counted."""
         self.operand_bytes = 0
         """What the counted operators read."""
         self.met_compiled_code = False
@@ -32,45 +37,39 @@ class Counter:
 
     @property
     def total(self) -> int | None:
-        """Unknown if any operator may have multiplied matrices, and could not be counted."""
-        return (
-            self._flops if self._complete and not self.met_compiled_code and not self._trace.problem else None
-        )
-
-    def so_far(self) -> int:
-        self._trace.flush()
-        return self._flops
+        unknown = self.incomplete or self.met_compiled_code or self._trace.problem
+        return None if unknown else self.by_module.total()
 
     def read(self, piece: Piece) -> None:
         for event in piece.roots:
-            self._count(event, piece)
+            self._count(event, piece, "")
 
-    def _count(self, event: Any, piece: Piece) -> bool:
+    def _count(self, event: Any, piece: Piece, module: str) -> bool:
         """Says whether it found a formula, for this call or for one within it."""
         if event.tag != CALL:
             return False
         name = event.name
         if formula := formulas.FORMULAS.get(name):
-            self._add(
-                formula,
-                piece.arguments(event) if formula in formulas.TAKE_LISTS else event.extra_fields.inputs,
-            )
+            takes_lists = formula in formulas.TAKE_LISTS
+            self._add(formula, piece.arguments(event) if takes_lists else event.extra_fields.inputs, module)
             return True
         self.met_compiled_code |= name.startswith(COMPILED_REGION)
-        found = sum(self._count(child, piece) for child in event.children)
+        if name.startswith(MODULE):
+            module = name.removeprefix(MODULE)
+        found = sum(self._count(child, piece, module) for child in event.children)
         if is_operator(name) and (formulas.factorises(name) or (formulas.may_multiply(name) and not found)):
-            self._complete = False
+            self.incomplete.add(module)
         return bool(found)
 
-    def _add(self, formula: Any, arguments: list[Any]) -> None:
+    def _add(self, formula: Any, arguments: list[Any], module: str) -> None:
         operands = [each for each in arguments if isinstance(each, Tensor)]
         if any(each.layout != torch.strided or each.dtype.is_complex for each in operands):
-            self._complete = False
+            self.incomplete.add(module)
             return
         try:
-            self._flops += 2 * formula(*arguments)
+            self.by_module[module] += 2 * formula(*arguments)
         except (AttributeError, IndexError):  # the profiler gives no shape for a nested tensor
-            self._complete = False
+            self.incomplete.add(module)
         self.operand_bytes += sum(map(_bytes, operands))
 
 
@@ -102,7 +101,7 @@ def without_running(spec: ModelSpec, case: Case) -> dict[str, Any]:
             }
             workload.step()  # the first may fill a cache
             total = count_step(workload).total
-            per_item[mode] = None if total is None else total / workload.items
+            per_item[mode] = total / workload.items if total is not None and workload.items_known else None
         except Skip as reason:
             if mode == "eval":
                 raise

@@ -1,51 +1,66 @@
-"""Notices memory that grows from step to step."""
+"""Notices memory that each step keeps for good."""
 
 from __future__ import annotations
 
 import gc
-import itertools
+import math
 
 import torch
 
 from stepbench.worker.counting import memory
+from stepbench.worker.ranks.group import Ranks
+from stepbench.worker.step.workload import Workload
 
-# Caches, and the harness's own lists of samples, grow by less than these.
-LEAST_BYTES_PER_STEP, LEAST_BYTES = 4096, 2**19
-# Reading an allocator's figures takes as long as a very short step.
-SECONDS_BETWEEN = 0.01
+# The allocator's own caches, and the harness's lists of samples, grow by less than these.
+LEAST_BYTES_PER_STEP, LEAST_BYTES = 4096, 2**16
+# Memory that grew over the samples must grow again in each of these. A cache fills up, and a leak goes on.
+STRETCHES = 3
+# A stretch is a third of the samples, or up to this long if a slow leak needs that to show.
+STRETCH_SECONDS = 0.5
 
 
 class LeakWatch:
+    """Make it before the samples. It reads nothing between them."""
+
     def __init__(self, device: torch.device) -> None:
-        self._readings: dict[torch.device, list[tuple[int, int]]] = {device: [], torch.device("cpu"): []}
-        self._steps, self._unread = 0, SECONDS_BETWEEN
+        gc.collect(1)  # a full collection would let a GPU cool
+        self._before = {place: memory.in_use(place) for place in (device, torch.device("cpu"))}
+        self._steps, self._seconds = 0, 0.0
 
     def note(self, steps: int, seconds: float) -> None:
         """Call it after each sample."""
         self._steps += steps
-        self._unread += seconds
-        if self._unread >= SECONDS_BETWEEN:
-            self._unread = 0.0
-            for device, readings in self._readings.items():
-                if (used := memory.in_use(device)) is not None:
-                    readings.append((self._steps, used))
+        self._seconds += seconds
 
-    def growth(self) -> tuple[torch.device, float] | None:
-        """Where memory grew in both halves of the samples, and by how many bytes a step."""
-        for device, readings in self._readings.items():
-            if len(readings) < 3:
-                continue
-            first, middle = readings[0], readings[(len(readings) - 1) // 2]
-            if not _grows(first, middle, readings[-1]):
-                continue
-            gc.collect()  # garbage that awaits the collector is no leak
-            last = (self._steps, memory.in_use(device) or 0)
-            if _grows(first, middle, last):
-                return device, (last[1] - first[1]) / (last[0] - first[0])
-        return None
+    def growth(self, workload: Workload, ranks: Ranks) -> dict[torch.device, float]:
+        """Bytes a step, in each place that can be read: 0 unless it grew, and goes on growing in further steps."""
+        rates = {}
+        for place, before in self._before.items():
+            if before is not None and self._steps:
+                rate = ranks.largest((_in_use(place) - before) / self._steps)
+                rates[place] = self._confirmed(rate, place, workload, ranks)
+        return rates
+
+    def _confirmed(self, rate: float, place: torch.device, workload: Workload, ranks: Ranks) -> float:
+        if rate < LEAST_BYTES_PER_STEP:
+            return 0.0
+        affordable = STRETCH_SECONDS * self._steps / self._seconds
+        wanted = ranks.largest(max(self._steps / STRETCHES, min(2 * LEAST_BYTES / rate, affordable)))
+        steps = workload.case.accumulate * math.ceil(wanted / workload.case.accumulate)
+        readings = [_in_use(place)]
+        for _ in range(STRETCHES):
+            try:
+                for _ in range(steps):
+                    workload.step()
+            except Exception:  # most likely, the leak has used up the memory
+                return rate
+            workload.token_seconds.clear()
+            readings.append(_in_use(place))
+            if ranks.largest(readings[-1] - readings[-2]) < max(LEAST_BYTES, steps * LEAST_BYTES_PER_STEP):
+                return 0.0
+        return ranks.largest(readings[-1] - readings[0]) / (STRETCHES * steps)
 
 
-def _grows(*readings: tuple[int, int]) -> bool:
-    rates = [(new - old) / (end - start) for (start, old), (end, new) in itertools.pairwise(readings)]
-    steady = min(rates) >= max(LEAST_BYTES_PER_STEP, max(rates) / 4)
-    return steady and readings[-1][1] - readings[0][1] >= LEAST_BYTES
+def _in_use(place: torch.device) -> int:
+    gc.collect()  # garbage that awaits the collector is no leak
+    return memory.in_use(place) or 0

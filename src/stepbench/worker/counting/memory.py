@@ -51,10 +51,18 @@ def release_freed_memory() -> None:
         libc.malloc_trim(0)
 
 
+def release_device_memory() -> None:
+    """So that another process has the GPU's memory to itself."""
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
 class PeakMemory:
     """Make it before the model is built, reset it after warm-up, read it after the samples."""
 
     def __init__(self) -> None:
+        release_freed_memory()
         self._before = _process_memory().get("RssAnon", 0)
         self._harness = 0
 
@@ -70,6 +78,9 @@ class PeakMemory:
     def reset(self, device: torch.device) -> None:
         if device.type in ("cuda", "xpu"):
             getattr(torch, device.type).reset_peak_memory_stats(device)
+        if device.type == "mps":
+            with contextlib.suppress(AttributeError, RuntimeError):
+                torch.accelerator.reset_peak_memory_stats(device)
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
 
@@ -77,7 +88,9 @@ class PeakMemory:
         if device.type in ("cuda", "xpu"):
             return int(getattr(torch, device.type).max_memory_allocated(device)) + held_by_graphs(device)
         if device.type == "mps":
-            return int(torch.mps.driver_allocated_memory())
+            with contextlib.suppress(AttributeError, RuntimeError):  # older torch keeps no peak there
+                return torch.accelerator.max_memory_allocated(device) or None
+            return None
         now = _process_memory()
         if "VmHWM" not in now:
             return None
@@ -85,8 +98,7 @@ class PeakMemory:
 
     def resident(self) -> int | None:
         """The whole process at its largest, Python and torch included."""
-        whole = _process_memory().get("VmHWM")
-        return whole and whole - self._harness
+        return _process_memory().get("VmHWM")
 
 
 def held_by_graphs(device: torch.device) -> int:

@@ -1,4 +1,4 @@
-"""Where a step's time and FLOPs go. It runs extra steps, and never the timed ones."""
+"""Where a step's time and FLOPs go. It takes steps of its own, and none may be timed after them."""
 
 from __future__ import annotations
 
@@ -9,13 +9,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.profiler import ProfilerActivity
 
 from stepbench.worker.counting import counts, flops
+from stepbench.worker.counting.trace import SCOPE, profiling
 from stepbench.worker.step.workload import Workload
 
 PYTHON = "(outside operators)"
-MARK = "stepbench::"
+OWN = "(its own operators)"
+MARK = f"{SCOPE}::"
 
 
 def device_activities(device: torch.device) -> list[ProfilerActivity]:
@@ -23,27 +26,74 @@ def device_activities(device: torch.device) -> list[ProfilerActivity]:
     return list({wanted} & torch.profiler.supported_activities() - {ProfilerActivity.CPU})
 
 
+def allow_tracing(device: torch.device) -> None:
+    """In newer torch, a process whose first profile leaves out the device can never trace it."""
+    if activities := device_activities(device):
+        with contextlib.suppress(Exception), profiling(_profile([ProfilerActivity.CPU, *activities])):
+            pass
+
+
+def _profile(activities: list[ProfilerActivity], shapes: bool = False) -> torch.profiler.profile:
+    return torch.profiler.profile(activities=activities, record_shapes=shapes)
+
+
+def _run(workload: Workload, steps: int) -> float:
+    """The seconds that they took, without those for putting changed inputs back."""
+    elapsed = 0.0
+    for span in [1] * steps if workload.changes_inputs else [steps]:
+        workload.refresh()
+        start = workload.timer()
+        for _ in range(span):
+            workload.step()
+        elapsed += workload.timer() - start
+    return elapsed
+
+
+def device_seconds(workload: Workload, steps: int) -> float | None:
+    """For how long a step's kernels run, where the vendor's library can trace them."""
+    if not (activities := device_activities(workload.device)):
+        return None
+    try:
+        with profiling(_profile([ProfilerActivity.CPU, *activities])) as profile:
+            _run(workload, steps)
+    except Exception:  # the same steps have just run, so this is the profile's fault
+        return None
+    events = profile.profiler.kineto_results.events()
+    kernels = [e for e in events if e.device_type().name != "CPU" and not e.is_user_annotation()]
+    own = [e for e in kernels if e.device_index() == workload.device.index]
+    return covered([(e.start_ns(), e.end_ns()) for e in own]) / 1e9 / steps or None
+
+
+def covered(spans: list[tuple[int, int]]) -> int:
+    """Kernels on different streams overlap, and that time counts once."""
+    total = reached = 0
+    for start, end in sorted(spans):
+        total += max(0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
 def operators(
     workload: Workload, steps: int, trace: str | None = None, by_shape: bool = False
 ) -> dict[str, dict[str, float]]:
-    """Calls and self time per step for each operator: on the device if it reports any, else on the host.
+    """Calls and self time per step for each operator.
 
-    With `by_shape`, rows are named as in `Counts.by_operator`.
+    The time is the case's device's, unless a GPU could not be traced: then it is the host's, and each row says
+    `host_only`. With `by_shape`, rows are named as in `Counts.by_operator`.
     """
     activities = [ProfilerActivity.CPU, *device_activities(workload.device)]
     workload.phase = lambda name: torch.profiler.record_function(MARK + name)
     try:
-        with torch.profiler.profile(activities=activities, record_shapes=by_shape) as profile:
-            start = workload.timer()
-            for _ in range(steps):
-                workload.step()
-            elapsed = workload.timer() - start
+        with profiling(_profile(activities, by_shape)) as profile:
+            elapsed = _run(workload, steps)
     finally:
         workload.phase = contextlib.nullcontext
     if trace:
         profile.export_chrome_trace(trace)
     # A kernel is listed on its own and again under the operator that launched it; keep the operator.
-    events = [e for e in profile.events() if e.device_type.name == "CPU" and not e.key.startswith(MARK)]
+    events = [
+        e for e in profile.events() if e.device_type.name == "CPU" and e.key.partition("::")[0] != SCOPE
+    ]
     use_device = any(event.self_device_time_total for event in events)
     totals: dict[str, list[float]] = defaultdict(list)
     for event in events:
@@ -56,7 +106,9 @@ def operators(
         for name, micros in totals.items()
     }
     rest = elapsed / steps - sum(row["seconds"] for row in table.values())
-    return table | {PYTHON: {"calls": 0, "seconds": max(0.0, rest)}}
+    table[PYTHON] = {"calls": 0, "seconds": max(0.0, rest)}
+    host_only = workload.device.type != "cpu" and not use_device
+    return {name: row | {"host_only": host_only} for name, row in table.items()}
 
 
 def phases(workload: Workload, steps: int) -> dict[str, float]:
@@ -81,31 +133,60 @@ def phases(workload: Workload, steps: int) -> dict[str, float]:
 
 
 def modules(workload: Workload, depth: int = 2) -> list[dict[str, Any]]:
-    """Parameters and forward FLOPs of the module and its parts."""
-    counter = flops.Counter()
-    rows = {
-        module: {"name": name, "parameters": sum(p.numel() for p in module.parameters()), "flops": 0}
-        for name, module in workload.module.named_modules()
-        if name.count(".") < depth
-    }
-    entered: list[int] = []
+    """Parameters and forward FLOPs of the module and its parts. The rows under a module add up to its own.
 
-    def enter(*_: Any) -> None:
-        entered.append(counter.so_far())
+    FLOPs go to the innermost module that was called, and from there up its name: a container is never called.
+    """
+    named = dict(workload.module.named_modules())
+    counter, unseen = _count_by_module(workload, named)
+    parameters = dict(workload.module.named_parameters())
+
+    def row(label: str, level: int, names: set[str]) -> dict[str, Any]:
+        size = sum(weight.numel() for name, weight in parameters.items() if _parent(name) in names)
+        known = not (names & counter.incomplete or names <= unseen or counter.met_compiled_code)
+        spent = sum(counter.by_module[name] for name in names) if known else None
+        return {"name": label, "level": level, "parameters": size, "flops": spent}
+
+    def rows(top: str, level: int) -> list[dict[str, Any]]:
+        within = {name for name in named if not top or f"{name}.".startswith(f"{top}.")}
+        children = [name for name in named if name and _parent(name) == top and level < depth]
+        parts = [part for child in children for part in rows(child, level + 1)]
+        own = [row(OWN, level + 1, {top})] if parts and unseen.isdisjoint(children) else []
+        listed = [row(top, level, within), *parts, *own]
+        return [entry for entry in listed if entry["parameters"] or entry["flops"]]
+
+    return rows("", 0)
+
+
+def _parent(name: str) -> str:
+    return name.rpartition(".")[0]
+
+
+def _count_by_module(workload: Workload, named: dict[str, torch.nn.Module]) -> tuple[flops.Counter, set[str]]:
+    """Also the modules whose calls cannot be seen: those within a scripted one."""
+    counter, scopes = flops.Counter(), []
+    scripted = {name for name, module in named.items() if isinstance(module, torch.jit.ScriptModule)}
+    names = {module: name for name, module in named.items()}
+
+    def enter(module: torch.nn.Module, *_: Any) -> None:
+        if module in names:
+            scopes.append(torch.profiler.record_function(flops.MODULE + names[module]).__enter__())
 
     def leave(module: torch.nn.Module, *_: Any) -> None:
-        rows[module]["flops"] += counter.so_far() - entered.pop()
+        if module in names:
+            scopes.pop().__exit__(None, None, None)
 
-    with contextlib.ExitStack() as stack:
-        for module in rows:
-            stack.enter_context(module.register_forward_pre_hook(enter))
-            stack.enter_context(module.register_forward_hook(leave))
-        with torch.no_grad(), counter.counting():
-            generation = workload.model.generation if workload.case.mode == "generate" else None
+    generation = workload.model.generation if workload.case.mode == "generate" else None
+    with (
+        register_module_forward_pre_hook(enter),
+        register_module_forward_hook(leave),
+        contextlib.ExitStack() as hooks,
+    ):
+        for name in named.keys() - scripted:  # without a hook of its own, a layer may fuse its parts
+            hooks.enter_context(named[name].register_forward_pre_hook(lambda *_: None))
+        eager = torch.compiler.set_stance("force_eager")
+        with workload.keeping_inputs(), torch.no_grad(), eager, counter.counting() as trace:
             workload.call(generation.prefill if generation else workload.module)
-    rows[workload.module]["flops"] = counter.total
-    for module, row in reversed(rows.items()):
-        if isinstance(module, torch.nn.ModuleList | torch.nn.ModuleDict):  # never called themselves
-            known = all(child in rows for child in module.children())
-            row["flops"] = sum(rows[child]["flops"] or 0 for child in module.children()) if known else None
-    return [row for row in rows.values() if row["parameters"] or row["flops"]]
+    if trace.problem:
+        raise RuntimeError(trace.problem)
+    return counter, {name for name in named if name and _parent(name) in scripted}

@@ -12,12 +12,36 @@ from typing import Any
 import torch
 from torch._C._profiler import _EventType, _TensorMetadata
 
+from stepbench.core.messages import failures
+
 # The profiler's library otherwise prints lines at each start and stop, and errors where there is no GPU.
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
 Tensor = _TensorMetadata
 ALLOCATION, CALL = _EventType.Allocation, _EventType.TorchOp
 OPERATOR = re.compile(r"\w+::[\w.]+|triton_\w+")
+SCOPE = "stepbench"
+
+
+class Profilers:
+    used = False
+    """Whether this process has run one. On a GPU, its tracing library then stays attached, and slows each step."""
+
+
+@contextlib.contextmanager
+def profiling(profile: Any) -> Iterator[Any]:
+    """The one way to start a profiler. torch runs one at a time, and a second takes the events of the first."""
+    if torch._C._autograd._profiler_enabled():
+        raise RuntimeError("another profiler is running")
+    Profilers.used = True
+    with profile:
+        # The tree leaves out a GPU's allocations that lie in no scope.
+        with torch.profiler.record_function(SCOPE):
+            yield profile
+        undisturbed = torch._C._autograd._profiler_enabled()
+    results = getattr(profile, "profiler", profile).kineto_results
+    if not (undisturbed and any(event.name == SCOPE for event in results.experimental_event_tree())):
+        raise RuntimeError("the step runs a profiler of its own")
 
 
 @functools.cache
@@ -48,12 +72,14 @@ class Piece:
 def _without_shortcuts() -> Iterator[None]:
     """Newer torch calls a `custom_op` that is written in Python by a way that the profiler does not see."""
     operators = [each._opoverload for each in torch._library.custom_ops.OPDEFS.values()]
-    found = [each for each in operators if getattr(each, "_pyobj_dispatcher", None)]
-    for operator in found:
+    direct = [operator for operator in operators if getattr(operator, "_pyobj_dispatcher", None)]
+    for operator in direct:
         operator._enable_pyobj_dispatch(False)
-    yield
-    for operator in found:
-        operator._enable_pyobj_dispatch(True)
+    try:
+        yield
+    finally:
+        for operator in direct:
+            operator._enable_pyobj_dispatch(True)
 
 
 class Trace:
@@ -67,16 +93,11 @@ class Trace:
 
     def __enter__(self) -> Trace:
         with self._guarded():
-            if torch._C._autograd._profiler_enabled():
-                raise RuntimeError("another profiler is running")
             self._open.enter_context(_without_shortcuts())
-            self._profile = self._open.enter_context(
-                torch.autograd.profiler.profile(
-                    record_shapes=self._shapes, profile_memory=True, use_kineto=True
-                )
+            profile = torch.autograd.profiler.profile(
+                record_shapes=self._shapes, profile_memory=True, use_kineto=True
             )
-            # The tree leaves out a GPU's allocations that lie in no scope.
-            self._open.enter_context(torch.profiler.record_function("stepbench"))
+            self._profile = self._open.enter_context(profiling(profile))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -99,4 +120,4 @@ class Trace:
         try:
             yield
         except Exception as error:  # torch does not promise that these events keep their form
-            self.problem = f"{type(error).__name__}: {error}"
+            self.problem = failures.first_line(error)

@@ -12,21 +12,24 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from stepbench.core import wire
 from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.messages import failures
-from stepbench.core.messages.job import Job
-from stepbench.core.results.measurement import Measurement
+from stepbench.core.messages.job import Job, RankResult
 from stepbench.worker import device as devices
-from stepbench.worker.ranks.group import GroupRanks
+from stepbench.worker.counting.diagnosis import diagnose
+from stepbench.worker.ranks.group import GroupRanks, Ranks
 from stepbench.worker.ranks.watchdog import Watchdog
+from stepbench.worker.step import model_file
 from stepbench.worker.timing.runner import BenchmarkRunner
 
 BACKENDS = {"cpu": "gloo", "cuda": "nccl", "xpu": "xccl"}
 LOST_PEER = re.compile(r"gloo|nccl|Connection (closed|reset)|Broken pipe", re.I)
 Afterwards = Callable[[BenchmarkRunner], list[str]]
 """Runs on each rank after the samples, to profile."""
+RankWork = Callable[[Job, Ranks, Watchdog], wire.Json]
 
 
 @dataclass(frozen=True)
@@ -53,14 +56,31 @@ def exit_at_once(failure: CaseFailed) -> None:
     os._exit(1)
 
 
+def timed(job: Job, ranks: Ranks, watchdog: Watchdog, afterwards: Afterwards | None = None) -> wire.Json:
+    """A `RankResult`."""
+    case = job.case
+    watchdog.lenient = case.device_type != "cpu" or case.backend != "eager"
+    runner = BenchmarkRunner(job.spec, case, job.budget, ranks)
+    watchdog.lenient = case.backend != "eager"  # checking the output may compile again
+    measurement = runner.measure()
+    return wire.to_json(
+        RankResult(measurement, model_file.users_files(), afterwards(runner) if afterwards else [])
+    )
+
+
+def untimed(job: Job, ranks: Ranks, watchdog: Watchdog) -> wire.Json:
+    """`Diagnostics`."""
+    watchdog.lenient = job.case.device_type != "cpu" or job.case.backend != "eager"
+    return wire.to_json(diagnose(job, ranks))
+
+
 def run_rank(
+    work: RankWork,
     job: Job,
     member: Membership,
     timeout: float = DEFAULT_CASE_TIMEOUT,
     give_up: Callable[[CaseFailed], None] = exit_at_once,
-    afterwards: Afterwards | None = None,
-) -> tuple[Measurement, list[str]]:
-    """Every rank returns the job's measurement, and its own lines from `afterwards`."""
+) -> wire.Json:
     case = job.case
     device = _own_device(case, member)
     backend = member.backend or BACKENDS[device.type]
@@ -69,11 +89,7 @@ def run_rank(
     ranks = GroupRanks()
     watchdog = Watchdog([dist.group.WORLD, ranks.group], timeout, give_up)
     try:
-        watchdog.lenient = device.type != "cpu" or case.backend != "eager"
-        bench = BenchmarkRunner(job.spec, replace(case, device=str(device)), job.budget, ranks)
-        watchdog.lenient = case.backend != "eager"  # checking the output may compile again
-        measurement = bench.measure()
-        lines = afterwards(bench) if afterwards else []
+        result = work(replace(job, case=replace(case, device=str(device))), ranks, watchdog)
         ranks.barrier()
     except Exception as error:
         failure = failures.classify(error, case)
@@ -86,8 +102,7 @@ def run_rank(
     finally:
         watchdog.stop()
     dist.destroy_process_group()
-    as_asked = replace(measurement, setup=replace(measurement.setup, device=case.device))
-    return replace(as_asked, name=case.name), lines
+    return result
 
 
 def _own_device(case: Case, member: Membership) -> torch.device:

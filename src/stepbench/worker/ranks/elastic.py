@@ -11,7 +11,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -23,26 +23,16 @@ from stepbench.core import wire
 from stepbench.core.errors import CaseFailed
 from stepbench.core.messages import failures, lifetime
 from stepbench.core.messages.job import Job
-from stepbench.core.results.measurement import Measurement
-from stepbench.worker.ranks.distributed import Afterwards, Membership, run_rank
+from stepbench.worker.ranks.distributed import Membership, RankWork, run_rank
 
 # By these, the launcher sends its ranks to a meeting place of its own.
 MEETING_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_USE_AGENT_STORE")
 
 
-def launch(job: wire.Json, timeout: float, backend: str | None) -> wire.Json:
-    """All the ranks of a case."""
-    return asdict(run_ranks(wire.from_json(Job, job), timeout, backend)[0])
-
-
 def run_ranks(
-    job: Job,
-    timeout: float,
-    backend: str | None = None,
-    members: Sequence[Membership] = (),
-    afterwards: Afterwards | None = None,
-) -> tuple[Measurement, list[str]]:
-    """With `members`, only those, of a job whose other ranks start elsewhere. The lines are the first one's."""
+    work: RankWork, job: Job, timeout: float, backend: str | None = None, members: Sequence[Membership] = ()
+) -> list[wire.Json]:
+    """Each rank's result. With `members`, only theirs, of a job whose other ranks start elsewhere."""
     # The launcher asks the driver about its GPUs, after which a forked rank could not use them.
     forks = sys.platform == "linux" and not torch.accelerator.is_available()
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)  # a failure is ours to report
@@ -61,19 +51,19 @@ def run_ranks(
             logs_specs=DefaultLogsSpecs(log_dir=name),
         )
         meeting = {key: os.environ[key] for key in MEETING_VARIABLES if key in os.environ}
-        orders = _Orders(job, folder, time.time() + timeout, backend, members, meeting, afterwards)
+        orders = _Orders(work, job, folder, time.time() + timeout, backend, members, meeting)
         try:
             elastic_launch(config, _rank)(orders)
         except ChildFailedError as error:
             raise _first_failure(error, orders) from None
         except SignalException:
             raise KeyboardInterrupt from None
-        measurement, lines = json.loads((folder / "result").read_text())
-        return wire.from_json(Measurement, measurement), lines
+        return [json.loads((folder / f"result{place}").read_text()) for place in range(config.nproc_per_node)]
 
 
 @dataclass(frozen=True)
 class _Orders:
+    work: RankWork
     job: Job
     folder: Path
     deadline: float
@@ -81,7 +71,6 @@ class _Orders:
     members: Sequence[Membership]
     meeting: Mapping[str, str]
     """The user's own values of MEETING_VARIABLES."""
-    afterwards: Afterwards | None
 
     def member(self, position: int) -> Membership:
         if not self.members:
@@ -105,13 +94,10 @@ def _rank(orders: _Orders) -> None:
 
     timeout = max(1.0, orders.deadline - time.time())
     try:
-        measurement, lines = run_rank(
-            orders.job, orders.member(position), timeout, give_up, orders.afterwards
-        )
+        result = run_rank(orders.work, orders.job, orders.member(position), timeout, give_up)
     except Exception as error:
         give_up(failures.classify(error, orders.job.case))
-    if position == 0:
-        (orders.folder / "result").write_text(json.dumps([asdict(measurement), lines]))
+    (orders.folder / f"result{position}").write_text(json.dumps(result))
 
 
 def _first_failure(error: ChildFailedError, orders: _Orders) -> CaseFailed:

@@ -30,6 +30,9 @@ class Ranks:
         """Every rank's values, by rank."""
         return [values]
 
+    def largest(self, value: float) -> float:
+        return max(self.gather([value]))[0]
+
     def names(self, device: torch.device) -> list[str]:
         return [f"{device} {devices.name(device)}"]
 
@@ -42,23 +45,23 @@ class Ranks:
         """
         peaks, weights = zip(*self.gather([peak or 0, workload.weight_bytes]), strict=True)
         steps = [statistics.median(times) for times in zip(*samples, strict=True)]
-        figures = RankMetrics(
+        metrics = RankMetrics(
             devices=self.names(workload.device),
             step_seconds=steps,
             peak_memory_bytes=list(map(int, peaks)) if all(peaks) else None,
             weight_bytes=list(map(int, weights)),
         )
         if workload.case.parallel == "fsdp":  # no rank can step on its own, or has another's weights
-            return asdict(figures), []
+            return asdict(metrics), []
         alone = steps
         if workload.case.mode == "train":
             if not self._weights_equal(workload):
                 raise CaseFailed("invalid", "the ranks' weights differ after training")
-            figures = replace(figures, weights_equal=True)
+            metrics = replace(metrics, weights_equal=True)
             alone = [each[0] for each in self.gather([_time_alone(workload, max(steps))])]
         ratio = max(alone) / min(alone)
         warnings = [warn.straggler(alone.index(max(alone)), ratio)] if ratio > STRAGGLER_RATIO else []
-        return asdict(replace(figures, alone_seconds=alone)), warnings
+        return asdict(replace(metrics, alone_seconds=alone)), warnings
 
     def _weights_equal(self, workload: Workload) -> bool:
         weights = (weight.detach().cpu() for weight in workload.module.parameters())
@@ -98,6 +101,7 @@ def _time_alone(workload: Workload, step_seconds: float) -> float:
     workload.forward = workload.eager = workload.module
     times = []
     for _ in range(min(20, max(3, int(0.5 / step_seconds)))):
+        workload.refresh()
         start = workload.timer()
         workload.step()
         times.append(workload.timer() - start)

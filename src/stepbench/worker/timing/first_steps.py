@@ -1,4 +1,4 @@
-"""The steps before warm-up: the very first, compiling, and those that are counted.
+"""The steps before warm-up: the very first, compiling, and in the untimed process those that are counted.
 
 Counting comes at a fixed step, since what a model does may depend on how many came before.
 """
@@ -27,14 +27,18 @@ SETTLING_STEPS = 2
 class FirstSteps:
     workload: Workload
     take: sampling.Take
-    multiple: int
-    """Steps to one update."""
-    foreign: counts.Storages | None
+    foreign: counts.Storages | None = None
     """Tensors that were there before the model. None if nothing is to be counted."""
-    aside: Callable[[], contextlib.AbstractContextManager[Any]]
+    aside: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     steps: int = 0
     first_seconds: float = 0.0
     compile_seconds: float | None = None
+
+    @property
+    def multiple(self) -> int:
+        """Steps to one update."""
+        case = self.workload.case
+        return case.accumulate if case.mode == "train" else 1
 
     def run(self) -> Counted:
         """A compiled or quantised step hides its products, so its FLOPs are those of the plain model."""

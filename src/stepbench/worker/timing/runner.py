@@ -1,4 +1,4 @@
-"""Builds a case, warms it up, samples it, and makes its measurement."""
+"""A case's timed process: builds it, warms it up, samples it, and makes its measurement. It runs no profile."""
 
 from __future__ import annotations
 
@@ -7,26 +7,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from stepbench.core import wire
 from stepbench.core.cases.budget import DEFAULT_ROUNDS, Budget
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
-from stepbench.core.errors import CaseFailed
+from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results import warnings as warn
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.metrics import (
-    MEMORY_METHOD,
-    Compilation,
-    RankMetrics,
-    Telemetry,
-    Warmup,
-    YardstickReadings,
-)
+from stepbench.core.results.metrics import MEMORY_METHOD, Compilation, RankMetrics, Telemetry, Warmup
 from stepbench.worker import tensors
 from stepbench.worker.checks import agreement
-from stepbench.worker.counting import busy, counts, memory
+from stepbench.worker.counting import memory, trace
 from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.sensors.telemetry import Monitor
 from stepbench.worker.step import compiler
@@ -34,7 +25,6 @@ from stepbench.worker.step.workload import Workload
 from stepbench.worker.timing import description, sampling
 from stepbench.worker.timing.first_steps import FirstSteps
 from stepbench.worker.timing.sampler import Sampler
-from stepbench.worker.timing.yardstick import Yardstick
 
 
 class BenchmarkRunner:
@@ -49,24 +39,23 @@ class BenchmarkRunner:
         device_ids: Sequence[int] = (),
         shares_process: bool = False,
     ) -> None:
-        """In a process that it shares, other cases' memory cannot be told from its own, and has no figure."""
+        """In a process that it shares, other cases' memory cannot be told from its own, and is unknown."""
         self.ranks = ranks or Ranks()
         self.budget = budget
         self._shares_process = shares_process
         steady = case.allocator == "steady" and memory.hold_freed_memory()
-        foreign = counts.live_storages() if budget.counts else None
-        memory.release_freed_memory()
         self._peak = memory.PeakMemory()
         as_run = case if steady else replace(case, allocator="system")
         self.workload = Workload(spec, as_run, self.ranks.rank, device_ids)
-        self._multiple = self.case.accumulate if case.mode == "train" else 1
+        self._check_unprofiled()
         self._warnings = description.warnings_about(self.workload)
-        self._figures: dict[str, Any] = {}
+        self._metrics: dict[str, Any] = {}
         """Fields of `Metrics`."""
         self._sampler = Sampler(self.workload, self.ranks, budget.disable_gc)
         self._monitor = Monitor(self.workload.device)  # now, as loading its library would let the GPU cool
-        self._first = FirstSteps(self.workload, self._sampler.take, self._multiple, foreign, self._peak.aside)
-        self._note_counts(self._first.run())
+        self._first = FirstSteps(self.workload, self._sampler.take)
+        self._multiple = self._first.multiple
+        self._first.run()
         memory.release_freed_memory()
         self.warmup = self._warm_up()
         singly = self.case.latency or self.case.rules.fixed_steps
@@ -84,15 +73,11 @@ class BenchmarkRunner:
     def measure(self) -> Measurement:
         budget = self._sampling_budget()
         self._restart()
-        on_cpu = self.workload.device.type == "cpu" and not self.case.parallel
         with self._monitor as monitor:
-            if on_cpu and not self.case.rules.fixed_steps:
-                samples = self._with_yardstick(budget)
-            else:
-                samples = sampling.collect(self._sampler.take, budget, self.size)
+            samples = sampling.collect(self._sampler.take, budget, self.size)
         items = len(samples) * self.size * self.workload.items / len(self.workload.devices)
-        if telemetry := monitor.summary(items):
-            self._figures["telemetry"] = wire.from_json(Telemetry, telemetry)
+        if telemetry := monitor.summary(items if self.workload.items_known else None):
+            self._metrics["telemetry"] = wire.from_json(Telemetry, telemetry)
         self._warnings += monitor.warnings()
         if len(samples) < (budget.min_rounds or DEFAULT_ROUNDS):
             self._warnings.append(warn.few_samples(len(samples)))
@@ -102,6 +87,7 @@ class BenchmarkRunner:
 
     def samples(self, sizes: Sequence[int]) -> list[float]:
         """Seconds per step of one sample of each size, back to back. The last is the size that is saved."""
+        self._check_unprofiled()
         self.size = sizes[-1]
         return [self._sampler.take(size) for size in sizes]
 
@@ -113,15 +99,14 @@ class BenchmarkRunner:
         self._note_memory()
         self._check_updates()
         if case.mode == "generate":
-            self._figures["first_token_seconds"] = self._first_tokens(samples)
-        if case.latency and self.budget.counts and "latency_seconds" not in self._figures:
+            self._metrics["first_token_seconds"] = self._first_tokens(samples)
+        if case.latency and self.budget.counts and "latency_seconds" not in self._metrics:
             # A turn's first step finds the caches cold, which would be the tail. So these are in one run.
             self._sampler.take(self._multiple)
             self._sampler.restart()
             sampling.collect(self._sampler.take, self._sampling_budget(), self._multiple)
             self._note_latencies()
-        if self.budget.counts and workload.device.type != "cpu":
-            self._note_device_busy(statistics.median(samples))
+        self._note_leak()
         if case.backend != "eager":
             self._check_compiled(graphs)
         if case.has_ranks:
@@ -136,7 +121,7 @@ class BenchmarkRunner:
             self.size,
             description.work_of(workload, self.ranks.size),
             description.setup_of(workload),
-            replace(workload.metrics, **self._figures, warmup=[self.warmup], process_samples=[len(samples)]),
+            replace(workload.metrics, **self._metrics, warmup=[self.warmup], process_samples=[len(samples)]),
             [*self._warnings, *workload.warnings],
         )
 
@@ -161,24 +146,12 @@ class BenchmarkRunner:
             sampling.for_latency(self.budget, self.warmup.step_seconds) if self.case.latency else self.budget
         )
 
-    def _with_yardstick(self, budget: Budget) -> list[float]:
-        """No step is dropped after a reading: any rhythm of dropped steps could hide a stall with the same."""
-        spent = 0.0
-
-        def take(steps: int) -> float:
-            nonlocal spent
-            if not self.case.latency:  # the step after each pause would be its tail
-                yardstick.read_if_due(spent)
-            seconds = self._sampler.take(steps)
-            spent = seconds * steps
-            return seconds
-
-        with Yardstick(torch.get_num_threads()) as yardstick:
-            samples = sampling.collect(take, budget, self.size)
-            if self.case.latency:
-                yardstick.read_if_due(sum(samples))
-        self._figures["yardstick"] = YardstickReadings(yardstick.kind, [yardstick.seconds])
-        return samples
+    def _check_unprofiled(self) -> None:
+        if self.workload.device.type != "cpu" and trace.Profilers.used:
+            raise UsageError(
+                "this process has run a profile, which slows its later GPU steps; "
+                "under torchrun or --in-process, profile one case at a time"
+            )
 
     def _restart(self) -> None:
         self._sampler.restart()
@@ -198,55 +171,38 @@ class BenchmarkRunner:
         share = statistics.median(each.first_token / each.seconds for each in taken)
         return [known.get(seconds, share * seconds) for seconds in samples]
 
-    def _note_counts(self, found: counts.Counted) -> None:
-        self._figures.update(
-            counts=found.counts,
-            flops_per_step=found.flops and round(found.flops * self.ranks.size),
-            decode_bytes=found.decode_bytes,
-            attention_kernels=found.attention_kernels,
-        )
-        if found.problem:
-            self._warnings.append(warn.uncounted(found.problem))
-        # A CPU has no other kernel for attention with dropout.
-        has_choice = self.workload.device.type != "cpu" or self.case.mode != "train"
-        if has_choice and "math" in (found.attention_kernels or ()):
-            self._warnings.append(warn.math_attention())
-
     def _note_memory(self) -> None:
+        """On a CPU, the peak comes from the untimed process."""
         devices = self.workload.devices
-        peaks = [peak for device in devices if (peak := self._peak.read(device)) is not None]
-        self._figures["memory_method"] = MEMORY_METHOD
-        if peaks and not self._shares_process:
-            # The kernel's count is coarse, and for a tiny model can come out below its tensors alone.
-            counted, on_cpu = self._figures["counts"], self.workload.device.type == "cpu"
-            least = (on_cpu and counted and counted.peak_tensor_bytes) or self.workload.weight_bytes
-            self._figures["peak_memory_bytes"] = max(*peaks, least) or None
-            if on_cpu:
-                self._figures["resident_bytes"] = self._peak.resident()
-        if growth := self._sampler.leaks.growth():
-            self._warnings.append(warn.leak(str(growth[0]), growth[1]))
+        self._metrics["memory_method"] = MEMORY_METHOD
         self._warnings += [warn.spilled(str(device)) for device in devices if memory.spills(device)]
+        if self._shares_process:
+            return
+        if self.workload.device.type == "cpu":
+            self._metrics["resident_bytes"] = self._peak.resident()
+        elif peak := max(self._peak.read(device) or 0 for device in devices):
+            self._metrics["peak_memory_bytes"] = peak - self.workload.spare_bytes
+
+    def _note_leak(self) -> None:
+        if rates := self._sampler.leaks.growth(self.workload, self.ranks):
+            self._metrics["leak_bytes_per_step"] = max(rates.values())
+        self._warnings += [warn.leak(str(place), rate) for place, rate in rates.items() if rate]
 
     def _note_latencies(self) -> None:
         generating = self.case.mode == "generate"
         singles = [each.first_token if generating else each.seconds for each in self._sampler.taken]
-        self._figures.update(latency_seconds=singles, token_seconds=list(self.workload.token_seconds) or None)
-
-    def _note_device_busy(self, step_seconds: float) -> None:
-        share = self._figures["device_busy"] = busy.share(self.workload, self.size, step_seconds)
-        if share is not None and share < busy.HOST_BOUND:
-            self._warnings.append(warn.host_bound(share, self.case.batch_size, self.case.backend))
+        self._metrics.update(latency_seconds=singles, token_seconds=list(self.workload.token_seconds) or None)
 
     def _note_ranks(self, by_rank: list[list[float]]) -> None:
-        report, warnings = self.ranks.report(self.workload, by_rank, self._figures.get("peak_memory_bytes"))
-        self._figures["ranks"] = wire.from_json(RankMetrics, report)
+        report, warnings = self.ranks.report(self.workload, by_rank, self._metrics.get("peak_memory_bytes"))
+        self._metrics["ranks"] = wire.from_json(RankMetrics, report)
         self._warnings += warnings
 
     def _check_updates(self) -> None:
         if self.case.mode != "train":
             return
         ever, steps = self.workload.skipped_updates(), self._sampler.steps
-        skipped = self._figures["skipped_updates"] = ever - self._skipped_before
+        skipped = self._metrics["skipped_updates"] = ever - self._skipped_before
         if ever >= sampling.MOST_SKIPPED_UPDATES or (skipped and skipped * self._multiple >= steps):
             raise CaseFailed("invalid", f"the gradients are not finite in {self.case.precision}; try bf16")
         if tensors.has_non_finite(list(self.workload.module.parameters()), self._sampler.unreadable):
@@ -255,10 +211,14 @@ class BenchmarkRunner:
             self._warnings.append(warn.skipped_updates(skipped, steps))
 
     def _check_compiled(self, graphs: tuple[int, int] | None) -> None:
-        found = replace(self.workload.metrics.compile or Compilation(), seconds=self._first.compile_seconds)
+        compilation = replace(
+            self.workload.metrics.compile or Compilation(), seconds=self._first.compile_seconds
+        )
         if graphs and self._graphs_before:
             recompiles = graphs[0] - self._graphs_before[0]
-            found = replace(found, graphs=graphs[0], graph_breaks=graphs[1], recompiles=recompiles)
+            compilation = replace(
+                compilation, graphs=graphs[0], graph_breaks=graphs[1], recompiles=recompiles
+            )
             if recompiles:
                 self._warnings.append(warn.recompiled(recompiles))
         result = agreement.against_eager(self.workload)
@@ -266,4 +226,4 @@ class BenchmarkRunner:
             raise CaseFailed("invalid", f"{self.case.backend} does not give eager's answer: {result.problem}")
         if result.unchecked:
             self._warnings.append(warn.unchecked(result.unchecked))
-        self._figures["compile"] = replace(found, output_error=result.error)
+        self._metrics["compile"] = replace(compilation, output_error=result.error)
