@@ -45,7 +45,7 @@ def rig(monkeypatch):
     monkeypatch.setattr(telemetry, "time", clock)
     monkeypatch.setattr(telemetry, "NVIDIA_VERSION_FILES", ())
     monkeypatch.setattr(telemetry, "AMD_VERSION_FILES", ())
-    monkeypatch.setattr(devices, "properties", properties)
+    monkeypatch.setattr(devices.Accelerator, "properties", property(lambda gpu: properties(gpu.device)))
 
     def install(name):
         spec = importlib.util.spec_from_file_location(name, FAKE_SMI / f"{name}.py")

@@ -1,21 +1,21 @@
-"""Selecting a device, and asking what it can do."""
+"""Selecting a device, and asking what it is and can do. Only this file knows the vendors' hardware."""
 
 from __future__ import annotations
 
-import os
-import platform
-import subprocess
-import sys
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
 
 from stepbench.core.errors import Skip
-from stepbench.core.results.warnings import CaseWarning
+from stepbench.worker.sensors import cpu
+
+Feature = Literal["tf32", "fp64", "fp16", "bf16", "fp8", "int4"]
 
 ACCELERATORS = ("cuda", "xpu", "mps")
+# NVIDIA's first compute capability with each, and the AMD architectures where not all have it.
+NVIDIA_SINCE = {"tf32": (8, 0), "bf16": (8, 0), "int4": (8, 0), "fp8": (8, 9)}
+AMD_WITH = {"tf32": ("gfx942", "gfx950"), "fp8": ("gfx942", "gfx950")}
 
 
 def count(device_type: str) -> int:
@@ -40,74 +40,65 @@ def select(name: str) -> torch.device:
     return torch.device(device.type, index)
 
 
-def runtime(device: torch.device) -> str:
-    return "hip" if device.type == "cuda" and torch.version.hip else device.type
+@dataclass(frozen=True)
+class Accelerator:
+    """Any device, a CPU too."""
+
+    device: torch.device
+
+    @property
+    def runtime(self) -> str:
+        """The device's type, but `hip` for an AMD GPU, which torch calls `cuda`."""
+        return "hip" if self.device.type == "cuda" and torch.version.hip else self.device.type
+
+    @property
+    def properties(self) -> Any:
+        return torch.get_device_module(self.device).get_device_properties(self.device)
+
+    @property
+    def name(self) -> str:
+        return cpu.name() if self.runtime in ("cpu", "mps") else str(self.properties.name)
+
+    @property
+    def architecture(self) -> str | None:
+        if self.runtime == "cpu":
+            return str(torch.backends.cpu.get_cpu_capability())
+        if self.runtime == "cuda":
+            return f"sm_{self.properties.major}{self.properties.minor}"
+        return str(self.properties.gcnArchName) if self.runtime == "hip" else None
+
+    @property
+    def hardware(self) -> str | None:
+        """What tells apart the many devices that are called "AMD Radeon Graphics" or "AMD EPYC"."""
+        if self.runtime == "cpu":
+            return cpu.hardware(cpu.processors())
+        if self.architecture is None:
+            return None
+        gpu, family = self.properties, self.architecture.partition(":")[0]
+        return f"{family}, {gpu.multi_processor_count} units, {round(gpu.total_memory / 2**30)} GiB"
+
+    def supports(self, feature: Feature) -> bool:
+        """In hardware. torch emulates fp16 and bf16 elsewhere."""
+        if self.runtime == "cuda":
+            return (self.properties.major, self.properties.minor) >= NVIDIA_SINCE.get(feature, (0, 0))
+        if self.runtime == "hip":
+            return feature not in AMD_WITH or self.properties.gcnArchName.startswith(AMD_WITH[feature])
+        if feature in ("fp16", "bf16"):
+            return self.runtime != "cpu" or cpu.has_native(feature)
+        if feature == "fp64":
+            return bool(self.properties.has_fp64) if self.runtime == "xpu" else self.runtime != "mps"
+        return feature == "int4" and self.runtime == "cpu"
+
+    def failed_allocations(self) -> int:
+        """So far, with those that torch got over."""
+        return (
+            int(torch.cuda.memory_stats(self.device).get("num_ooms", 0)) if self.device.type == "cuda" else 0
+        )
 
 
 def properties(device: torch.device) -> Any:
-    return getattr(torch, device.type).get_device_properties(device)
+    return Accelerator(device).properties
 
 
 def name(device: torch.device) -> str:
-    return cpu_name() if device.type in ("cpu", "mps") else str(properties(device).name)
-
-
-def architecture(device: torch.device) -> str | None:
-    if device.type == "cpu":
-        return str(torch.backends.cpu.get_cpu_capability())
-    if device.type != "cuda":
-        return None
-    card = properties(device)
-    return str(card.gcnArchName) if torch.version.hip else f"sm_{card.major}{card.minor}"
-
-
-def hardware(device: torch.device) -> str | None:
-    """What tells apart the many devices that are called "AMD Radeon Graphics" or "AMD EPYC"."""
-    if device.type == "cpu":
-        return cpu_hardware(_processors())
-    if device.type != "cuda":
-        return None
-    card, family = properties(device), str(architecture(device)).partition(":")[0]
-    return f"{family}, {card.multi_processor_count} units, {round(card.total_memory / 2**30)} GiB"
-
-
-def cpu_name() -> str:
-    if sys.platform == "darwin":
-        return subprocess.check_output(
-            ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], text=True
-        ).strip()
-    names = [processor["model name"] for processor in _processors() if "model name" in processor]
-    return names[0] if names else platform.processor() or platform.machine()
-
-
-def cpu_hardware(processors: list[dict[str, str]]) -> str:
-    """Of the whole machine, whichever cores this process may use."""
-    first = processors[0] if processors else {}
-    labels = {"cpu family": "family", "model": "model", "CPU implementer": "implementer", "CPU part": "part"}
-    cores = {(each.get("physical id"), each.get("core id", each["processor"])) for each in processors}
-    count = len(cores) or os.cpu_count()
-    design = [f"{label} {first[key]}" for key, label in labels.items() if key in first]
-    return ", ".join([*design, f"{count} core{'s' * (count != 1)}"])
-
-
-def _processors() -> list[dict[str, str]]:
-    info = Path("/proc/cpuinfo")
-    blocks = info.read_text().split("\n\n") if info.exists() else []
-    rows = [[line.partition(":") for line in block.splitlines()] for block in blocks]
-    fields = [{key.strip(): value.strip() for key, _, value in block} for block in rows]
-    return [processor for processor in fields if "processor" in processor]
-
-
-def watch_for_oom(devices: Sequence[torch.device]) -> Callable[[], list[CaseWarning]]:
-    """Returns a function that warns of the allocations that have failed since now, and that torch got over."""
-
-    def failed() -> int:
-        gpus = [device for device in devices if device.type == "cuda"]
-        return sum(torch.cuda.memory_stats(device).get("num_ooms", 0) for device in gpus)
-
-    before = failed()
-    text = (
-        "the GPU ran out of memory and the step went on, as when cuDNN falls back to a slower algorithm; "
-        "free the GPU of other programs, or try a smaller --batch-size"
-    )
-    return lambda: [CaseWarning("near-oom", text)] if failed() > before else []
+    return Accelerator(device).name

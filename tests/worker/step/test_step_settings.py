@@ -1,6 +1,8 @@
 """Protocols, optimizers, torch's switches, and the advice that a failure gives."""
 
 import copy
+import types
+import typing
 from dataclasses import replace
 
 import pytest
@@ -15,10 +17,10 @@ from stepbench.core.messages import failures
 from stepbench.core.results.environment import Environment, SeenDevice, differences
 from stepbench.core.results.measurement import Measurement
 from stepbench.worker import device as devices
-from stepbench.worker.sensors import machine
+from stepbench.worker.sensors import cpu, machine
 from stepbench.worker.step import cuda_graphs, precision, refusals
 from stepbench.worker.step.switches import RECORDED
-from stepbench.worker.step.workload import Workload
+from stepbench.worker.step.workload import Workload, watch_for_oom
 from stepbench.worker.timing import description
 
 pytestmark = pytest.mark.slow
@@ -119,11 +121,11 @@ def test_cpus_of_one_name_are_told_apart():
         design = {"cpu family": family, "model": "1", "physical id": "0"}
         return [design | {"processor": str(n), "core id": str(n % cores)} for n in range(2 * cores)]
 
-    assert devices.cpu_hardware(threads("25", 8)) == "family 25, model 1, 8 cores"
-    assert devices.cpu_hardware([{"processor": "0", "CPU part": "0xd0c"}]) == "part 0xd0c, 1 core"
+    assert cpu.hardware(threads("25", 8)) == "family 25, model 1, 8 cores"
+    assert cpu.hardware([{"processor": "0", "CPU part": "0xd0c"}]) == "part 0xd0c, 1 core"
     old, new, unrecorded = (
         Environment(devices=[SeenDevice("cpu", "AMD EPYC", hardware=hardware)])
-        for hardware in (*map(devices.cpu_hardware, (threads("25", 8), threads("26", 8))), None)
+        for hardware in (*map(cpu.hardware, (threads("25", 8), threads("26", 8))), None)
     )
     assert len(differences(old, new)) == 1
     assert differences(unrecorded, new) == []
@@ -133,12 +135,29 @@ def test_cpus_of_one_name_are_told_apart():
     )
 
 
+@pytest.mark.parametrize(
+    ("hip", "properties", "lacks"),
+    [
+        (None, {"major": 7, "minor": 5}, {"tf32", "bf16", "fp8", "int4"}),
+        (None, {"major": 8, "minor": 6}, {"fp8"}),
+        (None, {"major": 10, "minor": 0}, set()),
+        ("7.0", {"gcnArchName": "gfx90a:sramecc+"}, {"tf32", "fp8"}),
+        ("7.0", {"gcnArchName": "gfx942:sramecc+"}, set()),
+    ],
+)
+def test_what_each_gpu_supports(monkeypatch, hip, properties, lacks):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(devices.Accelerator, "properties", types.SimpleNamespace(**properties))
+    gpu = devices.Accelerator(torch.device("cuda"))
+    assert {feature for feature in typing.get_args(devices.Feature) if not gpu.supports(feature)} == lacks
+
+
 def test_cudnn_running_out_of_memory_is_oom_or_a_warning(monkeypatch):
     statistics = {"num_ooms": 0}
     monkeypatch.setattr(torch.cuda, "memory_stats", lambda device=None: statistics)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     no_engine = RuntimeError("GET was unable to find an engine to execute this computation")
-    warnings = devices.watch_for_oom([torch.device("cuda")])
+    warnings = watch_for_oom([torch.device("cuda")])
     assert (failures.classify(no_engine, None).status, warnings()) == ("error", [])
     assert failures.is_out_of_memory(RuntimeError("CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"))
     statistics["num_ooms"] = 1
@@ -222,12 +241,12 @@ def test_fused_sgd_survives_an_overflow_in_its_first_step():
 
 def test_the_fit_check_knows_of_sharding(monkeypatch):
     monkeypatch.setattr(refusals.memory, "capacity", lambda device: 24 * 2**30)
-    spec, card = replace(SPEC, parameters=7 * 10**9), torch.device("cuda")
+    spec, gpu = replace(SPEC, parameters=7 * 10**9), torch.device("cuda")
     case = Case("big", "train", "cuda", "bf16", optimizer="adamw_fused", world_size=6, parallel="ddp")
     for too_big in (case, replace(case, parallel="fsdp", world_size=5)):
         with pytest.raises(Skip, match="fsdp needs a --world-size of 6"):
-            refusals.check_fits(spec, too_big, card)
-    refusals.check_fits(spec, replace(case, parallel="fsdp"), card)
+            refusals.check_fits(spec, too_big, gpu)
+    refusals.check_fits(spec, replace(case, parallel="fsdp"), gpu)
 
 
 def test_latency_times_each_decode_step():
@@ -241,11 +260,11 @@ def test_latency_times_each_decode_step():
 
 
 def test_tf32_on_amd_says_that_convolutions_are_left_out(monkeypatch):
-    card = torch.device("cuda")
-    assert precision.tf32_warnings("tf32", card) == []
+    gpu = torch.device("cuda")
+    assert precision.tf32_warnings("tf32", gpu) == []
     monkeypatch.setattr(torch.version, "hip", "7.0")
-    assert precision.tf32_warnings("fp32", card) == []
-    assert "convolutions run in fp32" in precision.tf32_warnings("tf32", card)[0].text
+    assert precision.tf32_warnings("fp32", gpu) == []
+    assert "convolutions run in fp32" in precision.tf32_warnings("tf32", gpu)[0].text
 
 
 def test_what_cuda_graphs_cannot_run_is_refused_and_what_they_skip_is_said():
@@ -286,6 +305,6 @@ def test_out_of_memory_advice_fits_the_case(case, advice):
     assert failure.reason.endswith(advice)
 
 
-def test_a_card_without_kernels_gets_a_hint():
+def test_a_gpu_without_kernels_gets_a_hint():
     error = RuntimeError("CUDA error: no kernel image is available for execution on the device")
     assert "no kernels for the GPU" in failures.classify(error, None).reason

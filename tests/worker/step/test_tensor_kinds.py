@@ -20,9 +20,9 @@ HOLD_NAN = "complex coo csr huge_sparse fp8 expanded jagged nested subclass boxe
 KINDS = [*HOLD_NAN, "quantised", "integer", "boolean"]
 
 
-def compared(tmp_path, ours, theirs, precision="fp32"):
-    agreement.export(ours, str(tmp_path / "answer.pt"), precision)
-    return agreement.against_export(theirs, str(tmp_path / "answer.pt"), precision)
+def compared(tmp_path, candidate, baseline, precision="fp32"):
+    agreement.export(candidate, str(tmp_path / "answer.pt"), precision)
+    return agreement.against_export(baseline, str(tmp_path / "answer.pt"), precision)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -78,9 +78,9 @@ def test_placing_keeps_strides_sharing_and_what_belongs_on_the_host():
 
 def test_a_flipped_tie_is_unchecked_only_where_rounding_explains_it():
     def judged(logits, flips):
-        ours = {"output": torch.tensor([1.0, 1.0]), "output 1": torch.tensor([0])}
-        theirs = {"output": torch.tensor(logits), "output 1": torch.tensor([1])}
-        return agreement._judge(ours, theirs, {}, 0.02, flips)
+        candidate = {"output": torch.tensor([1.0, 1.0]), "output 1": torch.tensor([0])}
+        baseline = {"output": torch.tensor(logits), "output 1": torch.tensor([1])}
+        return agreement._compare(candidate, baseline, {}, 0.02, flips)
 
     assert judged([1.0, 1.001], flips=True).unchecked
     assert judged([1.0, 1.001], flips=False).problem

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -57,12 +57,18 @@ class Model:
     """Called as `loss(output, *targets)`, with half-precision outputs raised to fp32."""
     targets: tuple[Any, ...] = ()
     """Placed on the device. Floating-point targets stay in fp32, or fp64 in that precision."""
+
+    _: KW_ONLY
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     """Keyword inputs of the module, placed and cast like `inputs`."""
-    unit: str | None = None
-    """What throughput counts, such as `images`. Defaults to the catalog's."""
-    items: int | None = None
-    """Units in one step. Defaults to the batch size, times the length when the unit is `tokens`."""
+    more_batches: Sequence[Batch | tuple[Any, ...]] = ()
+    """Further batches, or their inputs alone. A timed step is then one pass over all of them, in order."""
+
+    step: Callable[..., Any] | None = None
+    """Your own step, called as `step(*inputs, **kwargs)` in place of the harness's, `loss` and `stages`.
+
+    The harness then places the module and inputs and applies autocast. Backward and updates are yours.
+    """
     stages: Callable[..., Iterator[tuple[Module, Tensor]]] | None = None
     """Training with several optimizers, instead of `loss`: `stages(*inputs)` yields `(part, loss)` pairs.
 
@@ -71,14 +77,12 @@ class Model:
     generation: Generation | None = None
     calibrate: bool = True
     """Outside training, set batch-norm statistics from the batch, so that random weights give sane numbers."""
+
+    unit: str | None = None
+    """What throughput counts, such as `images`. Defaults to the catalog's."""
+    items: int | None = None
+    """Units in one step. Defaults to the batch size, times the length when the unit is `tokens`."""
     built: str | None = None
     """Printed with the result, where the model's name does not say what was built."""
     revision: int | None = None
     """This case's revision, in place of the one in the model's TOML file."""
-    step: Callable[..., Any] | None = None
-    """Your own step, called as `step(*inputs, **kwargs)` in place of the harness's, `loss` and `stages`.
-
-    The harness then places the module and inputs and applies autocast. Backward and updates are yours.
-    """
-    more_batches: Sequence[Batch | tuple[Any, ...]] = ()
-    """Further batches, or their inputs alone. A timed step is then one pass over all of them, in order."""

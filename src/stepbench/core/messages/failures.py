@@ -119,8 +119,8 @@ def _traceback(error: BaseException) -> str:
 
 def _is_plumbing(frame: traceback.FrameSummary) -> bool:
     path = Path(frame.filename)
-    ours = path.is_relative_to(PACKAGE) and "models" not in path.relative_to(PACKAGE).parts
-    return ours or frame.name in ("_call_impl", "_wrapped_call_impl") or "importlib" in frame.filename
+    in_package = path.is_relative_to(PACKAGE) and "models" not in path.relative_to(PACKAGE).parts
+    return in_package or frame.name in ("_call_impl", "_wrapped_call_impl") or "importlib" in frame.filename
 
 
 def _is_torch(frame: traceback.FrameSummary) -> bool:

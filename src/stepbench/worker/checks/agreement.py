@@ -67,7 +67,7 @@ def _against_eager(workload: Workload) -> Agreement:
         tokens: list[torch.Tensor] = []
         expected = answers.answer(workload, tokens, eager=True)
         wobble = answers.wobble(workload, expected, tokens, rounding, seed=1)  # compiled code draws otherwise
-        return _judge(
+        return _compare(
             answers.answer(workload, tokens), expected, wobble, allowed, _flips_ties(workload, allowed)
         )
 
@@ -119,7 +119,7 @@ def _against_export(workload: Workload, path: str, precision: str) -> Agreement:
         seed = int(_draws(workload, generators) != saved["draws"])
         wobble = answers.wobble(workload, expected, saved["tokens"], rounding, seed, generators)
     wobble = {part: max(size, saved["wobble"].get(part, 0.0)) for part, size in wobble.items()}
-    return _judge(saved["answer"], expected, wobble, allowed, _flips_ties(workload, allowed))
+    return _compare(saved["answer"], expected, wobble, allowed, _flips_ties(workload, allowed))
 
 
 def _draws(workload: Workload, generators: list[Any]) -> list[Any]:
@@ -146,8 +146,8 @@ def _start(path: str) -> Path:
 
 def _batch(workload: Workload) -> list[torch.Tensor]:
     """Without their classes where those add no values, since a model file's own cannot be saved."""
-    found = tensors.leaves(answers.batches(workload))
-    return [each.as_subclass(torch.Tensor) if tensors.is_plain(each) else each for each in found]
+    given = tensors.leaves(answers.batches(workload))
+    return [tensor.as_subclass(torch.Tensor) if tensors.is_plain(tensor) else tensor for tensor in given]
 
 
 def _adopt(workload: Workload, path: Path) -> str | None:
@@ -160,12 +160,12 @@ def _adopt(workload: Workload, path: Path) -> str | None:
     if not weights.adopt(workload.module, start["weights"]):
         return "the two sides' parameters differ in number or shape"
     with torch.no_grad():
-        for mine, theirs in zip(batch, start["batch"], strict=True):
-            is_view = mine.is_nested or (tensors.is_plain(mine) and 0 in mine.stride())
+        for own, exported in zip(batch, start["batch"], strict=True):
+            is_view = own.is_nested or (tensors.is_plain(own) and 0 in own.stride())
             pairs = (
-                zip(tensors.stored(mine), tensors.stored(theirs), strict=True)
+                zip(tensors.stored(own), tensors.stored(exported), strict=True)
                 if is_view
-                else [(mine, theirs)]
+                else [(own, exported)]
             )
             for target, source in pairs:
                 target.copy_(source)
@@ -181,7 +181,7 @@ def _flips_ties(workload: Workload, allowed: float) -> bool:
     return allowed > LIMITS["fp32"][0] or workload.case.mode == "generate"
 
 
-def _judge(
+def _compare(
     answer: Answer, expected: Answer, wobble: dict[str, float], allowed: float, flips: bool
 ) -> Agreement:
     errors, left_out = {}, {}

@@ -140,8 +140,8 @@ def _two_tokens(workload: Workload, tokens: list[torch.Tensor], eager: bool) -> 
     chosen = [tensor for tensor in loose if not (tensor.is_floating_point() or tensor.is_complex())]
     if not tokens:
         tokens += [tensor.cpu().clone() for tensor in chosen]
-    for mine, first in zip(chosen, tokens, strict=True):
-        mine.copy_(first)
+    for token, first in zip(chosen, tokens, strict=True):
+        token.copy_(first)
     before = [tensor.clone() for tensor in loose]
     with workload.precision.context(workload.device):
         return before, generation.decode(state)

@@ -1,1 +1,1 @@
-"""What the machine and its cards say of themselves."""
+"""What the machine and its GPUs say of themselves."""

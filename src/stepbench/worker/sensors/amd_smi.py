@@ -1,4 +1,4 @@
-"""An AMD card's sensors, through the optional `amdsmi` package that ships with ROCm."""
+"""An AMD GPU's sensors, through the optional `amdsmi` package that ships with ROCm."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from stepbench.worker.sensors.sensor import number
 
-# Fields of amdsmi_get_violation_status, which cards before the MI300 do not have.
+# Fields of amdsmi_get_violation_status, which GPUs before the MI300 do not have.
 REASONS = {
     "power": ("active_ppt_pwr",),
     "thermal": ("active_socket_thrm", "active_vr_thrm", "active_hbm_thrm"),
@@ -15,7 +15,7 @@ REASONS = {
 }
 # Where a version does not turn it into "N/A", an unsupported field has all its 16 or more bits set.
 UNSUPPORTED = 0xFFFF
-# A process that has only listed the cards is listed on each of them, with next to no memory.
+# A process that has only listed the GPUs is listed on each of them, with next to no memory.
 IN_USE_BYTES = 32 * 2**20
 
 
@@ -35,13 +35,13 @@ def _first_supported(*readings: Any) -> float:
     return next(value for read in readings if (value := number(read)) and value < UNSUPPORTED)
 
 
-class Card:
+class Gpu:
     def __init__(self, properties: Any) -> None:
         """Found by PCI address, as amdsmi's indices are not HIP's. Partitions share one, and are refused."""
         self._smi = smi = _library()
         slot = f"{properties.pci_domain_id:04x}:{properties.pci_bus_id:02x}:{properties.pci_device_id:02x}."
-        cards = [(str(smi.amdsmi_get_gpu_device_bdf(h)), h) for h in smi.amdsmi_get_processor_handles()]
-        ((self.address, self._handle),) = [card for card in cards if card[0].lower().startswith(slot)]
+        gpus = [(str(smi.amdsmi_get_gpu_device_bdf(h)), h) for h in smi.amdsmi_get_processor_handles()]
+        ((self.address, self._handle),) = [gpu for gpu in gpus if gpu[0].lower().startswith(slot)]
 
     def clock_mhz(self) -> float:
         info = self._smi.amdsmi_get_clock_info(self._handle, self._smi.AmdSmiClkType.GFX)

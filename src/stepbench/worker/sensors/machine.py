@@ -15,7 +15,7 @@ import torch
 from stepbench.core.results import variables
 from stepbench.worker import device as devices
 from stepbench.worker.counting import memory
-from stepbench.worker.sensors import telemetry
+from stepbench.worker.sensors import cpu, telemetry
 from stepbench.worker.step import model_file
 
 _DISTRIBUTION = re.compile(r"([^-]+)-([^-]+?)(?:-.*)?\.(?:dist|egg)-info")
@@ -32,7 +32,7 @@ def describe() -> dict[str, Any]:
         "machine": platform.machine(),
         "python_implementation": platform.python_implementation(),
         "python_version": platform.python_version(),
-        "cpu": {"brand_raw": devices.cpu_name(), "count": os.cpu_count()},
+        "cpu": {"brand_raw": cpu.name(), "count": os.cpu_count()},
         "threads": torch.get_num_threads(),
         "pytorch_version": str(torch.__version__),
         "pytorch_git_version": torch.version.git_version,
@@ -61,12 +61,13 @@ def packages() -> dict[str, str]:
 
 
 def _device(device: torch.device) -> dict[str, Any]:
+    accelerator = devices.Accelerator(device)
     return {
         "device": str(device),
-        "name": devices.name(device),
+        "name": accelerator.name,
         "memory_bytes": memory.capacity(device),
-        "architecture": devices.architecture(device),
-        "hardware": devices.hardware(device),
+        "architecture": accelerator.architecture,
+        "hardware": accelerator.hardware,
     }
 
 

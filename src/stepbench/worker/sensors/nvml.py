@@ -1,4 +1,4 @@
-"""An NVIDIA card's sensors, through the optional `nvidia-ml-py` package."""
+"""An NVIDIA GPU's sensors, through the optional `nvidia-ml-py` package."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def driver_version() -> str:
     return version.decode() if isinstance(version, bytes) else str(version)
 
 
-class Card:
+class Gpu:
     def __init__(self, properties: Any) -> None:
         """Found by UUID, as NVML's indices ignore CUDA_VISIBLE_DEVICES."""
         self.address = f"GPU-{properties.uuid}"

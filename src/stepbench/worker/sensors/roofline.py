@@ -49,7 +49,7 @@ def neighbours(device: torch.device) -> dict[str, Any]:
 
 
 def try_kernels(device: torch.device) -> None:
-    """Each comes from another library, and an unsupported card may lack any of them."""
+    """Each comes from another library, and an unsupported GPU may lack any of them."""
     precision.set_switches(Case("doctor"))
     torch.manual_seed(0)
     kernels: dict[str, tuple[Callable[..., torch.Tensor], tuple[int, ...]]] = {

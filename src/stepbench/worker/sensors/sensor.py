@@ -10,10 +10,10 @@ T = TypeVar("T")
 
 
 class Sensor(Protocol):
-    """One card. Its methods may raise: call them through `known` or `number`."""
+    """One GPU. Its methods may raise: call them through `known` or `number`."""
 
     address: str
-    """Names the card to the vendor's command-line tool."""
+    """Names the GPU to the vendor's command-line tool."""
 
     def clock_mhz(self) -> float: ...
 
@@ -28,7 +28,7 @@ class Sensor(Protocol):
         """Which of `power`, `thermal` and `hardware` hold the clocks down now."""
 
     def processes(self) -> list[int]:
-        """The ids of those that compute on the card."""
+        """The ids of those that compute on the GPU."""
 
 
 def known(read: Callable[[], T]) -> T | None:
@@ -39,6 +39,6 @@ def known(read: Callable[[], T]) -> T | None:
 
 
 def number(read: Callable[[], float]) -> float | None:
-    """Some cards give 0 for what they do not measure."""
+    """Some GPUs give 0 for what they do not measure."""
     value = known(lambda: float(read()))
     return value if value is not None and 0 < value < math.inf else None

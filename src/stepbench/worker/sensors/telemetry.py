@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from stepbench.core.results.warnings import CaseWarning
-from stepbench.worker import device as devices
+from stepbench.worker.device import Accelerator
 from stepbench.worker.sensors import amd_smi, nvml
 from stepbench.worker.sensors.sensor import Sensor, known, number
 
@@ -62,8 +62,10 @@ def sensor_of(device: torch.device) -> Sensor | None:
     if device.type != "cuda":
         return None
 
+    gpu = Accelerator(device)
+
     def connect() -> Sensor:
-        return (amd_smi.Card if torch.version.hip else nvml.Card)(devices.properties(device))
+        return (amd_smi.Gpu if gpu.runtime == "hip" else nvml.Gpu)(gpu.properties)
 
     return known(connect)
 
@@ -117,7 +119,7 @@ class Monitor:
     def warnings(self) -> list[CaseWarning]:
         reasons = self._reasons()
         counts = {reason: sum(reason in each for each in reasons) for reason in ADVICE}
-        if 2 * counts["power"] < len(reasons):  # a healthy card touches its power limit now and then
+        if 2 * counts["power"] < len(reasons):  # a healthy GPU touches its power limit now and then
             counts["power"] = 0
         return [
             CaseWarning(
@@ -136,7 +138,7 @@ class Monitor:
         self._readings.append(Reading.take(self._sensor))
         while not self._stopped.wait(PERIOD_SECONDS):
             reading = Reading.take(self._sensor)
-            if not self._stopped.is_set():  # otherwise part of it is of an idle card
+            if not self._stopped.is_set():  # otherwise part of it is of an idle GPU
                 self._readings.append(reading)
 
     def _reasons(self) -> list[list[str]]:
@@ -159,7 +161,8 @@ def _median(values: Iterable[float | None]) -> float | None:
 
 def driver_version() -> str | None:
     """The kernel's files come first, so that installing a library does not look like a change of driver."""
-    for path in AMD_VERSION_FILES if torch.version.hip else NVIDIA_VERSION_FILES:
+    is_amd = Accelerator(torch.device("cuda")).runtime == "hip"
+    for path in AMD_VERSION_FILES if is_amd else NVIDIA_VERSION_FILES:
         if version := re.search(r"\d+(\.\d+)+", (known(path.read_text) or "").partition("\n")[0]):
             return version[0]
-    return known(amd_smi.driver_version if torch.version.hip else nvml.driver_version)
+    return known(amd_smi.driver_version if is_amd else nvml.driver_version)

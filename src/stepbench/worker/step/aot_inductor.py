@@ -15,7 +15,7 @@ import torch
 
 from stepbench.core.errors import Skip
 from stepbench.core.messages import failures
-from stepbench.worker import device as devices
+from stepbench.worker.device import Accelerator
 
 if TYPE_CHECKING:
     from stepbench.worker.step.workload import Workload
@@ -69,7 +69,7 @@ def check_tools(device: torch.device) -> None:
         get_cpp_compiler()
     except InvalidCxxCompiler:
         raise Skip("aot_inductor needs a C++ compiler; install g++, or set CXX") from None
-    if toolkit := TOOLKITS.get(devices.runtime(device)):
+    if toolkit := TOOLKITS.get(Accelerator(device).runtime):
         name, variable, header = toolkit
         home = getattr(cpp_extension, variable)
         if not (home and (Path(home) / "include" / header).exists()):

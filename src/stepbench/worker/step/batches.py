@@ -68,13 +68,13 @@ def items(batches: list[Batch], case: Case, unit: str) -> int:
 
 def _items_by_shape(batch: Batch, first: Batch, case: Case, unit: str) -> int:
     """From its first tensor; 0 if that does not tell."""
-    mine, reference = input_tensors([batch])[:1], input_tensors([first])[:1]
-    if first.items or not (mine and reference) or mine[0].dim() != reference[0].dim():
+    leading, reference = input_tensors([batch])[:1], input_tensors([first])[:1]
+    if first.items or not (leading and reference) or leading[0].dim() != reference[0].dim():
         return 0
     if unit == "tokens":
-        return mine[0].numel() if mine[0].dim() <= 2 and not mine[0].is_floating_point() else 0
+        return leading[0].numel() if leading[0].dim() <= 2 and not leading[0].is_floating_point() else 0
     sizes = {
-        own for own, size in zip(mine[0].shape, reference[0].shape, strict=True) if size == case.batch_size
+        own for own, size in zip(leading[0].shape, reference[0].shape, strict=True) if size == case.batch_size
     }
     return sizes.pop() if len(sizes) == 1 else 0
 

@@ -43,7 +43,7 @@ def apply(workload: Workload) -> None:
     workload.quantize()
     if case.backend == "eager":
         return
-    workload.settle_grad_mode()
+    workload.detect_grad_mode()
     if case.backend == "torchscript":
         workload.forward = _script(workload)
     elif case.backend == "aot_inductor":

@@ -35,8 +35,8 @@ class GradMode:
     """Calling it gives the context to run a forward pass in."""
 
     def __init__(self, inference: bool, watch: bool, own_step: bool = False) -> None:
-        self.unsettled = watch
-        """Until this is cleared, forward passes go through `settle`."""
+        self.undetected = watch
+        """Until this is cleared, forward passes go through `detect`."""
         self._context: Context = torch.inference_mode if inference else torch.no_grad
         self._own_step = own_step
         self._allows_inference = True
@@ -54,11 +54,11 @@ class GradMode:
         finally:
             self._allows_inference = before
 
-    def settle(self, forward: Callable[[], Any]) -> Any:
+    def detect(self, forward: Callable[[], Any]) -> Any:
         """Run `forward`, and keep the strictest mode in which it does all of its work."""
         strict = _attempt(forward) if torch.is_inference_mode_enabled() else None
         if strict and not strict.uses_autograd:
-            self.unsettled = False
+            self.undetected = False
             return strict.output
         with torch.inference_mode(False), torch.no_grad():
             loose = _attempt(forward)
@@ -66,7 +66,7 @@ class GradMode:
             return self._with_gradients(forward, loose)
         if strict and (strict.failed or strict.backward_passes < loose.backward_passes):
             self._context = torch.no_grad
-        self.unsettled = not strict and loose.uses_autograd and self._context is torch.inference_mode
+        self.undetected = not strict and loose.uses_autograd and self._context is torch.inference_mode
         return loose.output
 
     def _with_gradients(self, forward: Callable[[], Any], failure: _Attempt) -> Any:
@@ -74,7 +74,7 @@ class GradMode:
             raise Skip("the model's own step calls backward, so it runs only in train")
         with torch.inference_mode(False), torch.enable_grad():
             output = forward()  # a mistake of its own is raised here
-        self._context, self.unsettled = torch.enable_grad, False
+        self._context, self.undetected = torch.enable_grad, False
         return output
 
 

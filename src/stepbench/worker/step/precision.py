@@ -12,9 +12,9 @@ from stepbench.core.cases.case import Case
 from stepbench.core.errors import Skip
 from stepbench.core.results import warnings as warn
 from stepbench.core.results.warnings import CaseWarning
-from stepbench.worker import device as devices
+from stepbench.worker.device import Accelerator, Feature
 
-AMD_WITH_TF32 = ("gfx942", "gfx950")
+HALVES: dict[torch.dtype, Feature] = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,11 @@ PRECISIONS = {
 
 
 def check_supported(name: str, device: torch.device) -> None:
-    if name == "tf32" and not _has_tf32(device):
-        raise Skip(f"{devices.name(device)} has no TF32")
-    lacks_fp64 = device.type == "mps" or (device.type == "xpu" and not devices.properties(device).has_fp64)
-    if name == "fp64" and lacks_fp64:
-        raise Skip(f"{devices.name(device)} has no fp64")
-
-
-def _has_tf32(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    card = devices.properties(device)
-    return bool(card.gcnArchName.startswith(AMD_WITH_TF32) if torch.version.hip else card.major >= 8)
+    accelerator = Accelerator(device)
+    if name == "tf32" and not accelerator.supports("tf32"):
+        raise Skip(f"{accelerator.name} has no TF32")
+    if name == "fp64" and not accelerator.supports("fp64"):
+        raise Skip(f"{accelerator.name} has no fp64")
 
 
 def set_switches(case: Case) -> None:
@@ -81,24 +74,14 @@ def cpu_kernels() -> list[Any]:
 
 
 def tf32_warnings(name: str, device: torch.device) -> list[CaseWarning]:
-    if not (PRECISIONS[name].tf32 and devices.runtime(device) == "hip"):
+    if not (PRECISIONS[name].tf32 and Accelerator(device).runtime == "hip"):
         return []
-    text = "torch does not pass TF32 on to MIOpen, so on this card only matrix products use it"
+    text = "torch does not pass TF32 on to MIOpen, so on this GPU only matrix products use it"
     return [CaseWarning("partly-tf32", f"{text}, and convolutions run in fp32")]
 
 
 def emulation_warnings(name: str, device: torch.device) -> list[CaseWarning]:
-    half = {torch.float16: "fp16", torch.bfloat16: "bf16"}.get(PRECISIONS[name].compute)
-    if half and device.type == "cpu" and not _cpu_has(half):
-        return [warn.emulated(half, "CPU")]
-    if half == "bf16" and devices.runtime(device) == "cuda" and devices.properties(device).major < 8:
-        return [warn.emulated(half, "GPU")]
+    half = HALVES.get(PRECISIONS[name].compute)
+    if half and not Accelerator(device).supports(half):
+        return [warn.emulated(half, "CPU" if device.type == "cpu" else "GPU")]
     return []
-
-
-def _cpu_has(half: str) -> bool:
-    if not torch.backends.mkldnn.is_available():
-        return False
-    if half == "bf16" and torch.backends.cpu.get_cpu_capability() == "AVX512":
-        return bool(torch.cpu._is_avx512_bf16_supported())  # oneDNN would count its own emulation
-    return bool(getattr(torch.ops.mkldnn, f"_is_mkldnn_{half}_supported")())

@@ -16,9 +16,9 @@ from stepbench.core.errors import Skip
 from stepbench.core.messages import failures
 from stepbench.core.results.metrics import Quantization
 from stepbench.core.results.warnings import CaseWarning
-from stepbench.worker import device as devices
 from stepbench.worker import seeds, tensors
 from stepbench.worker.checks import values
+from stepbench.worker.device import Accelerator
 from stepbench.worker.step import model_file, modules
 from stepbench.worker.step.precision import PRECISIONS
 
@@ -30,42 +30,27 @@ INT4_ROWS = 16
 INT8_MULTIPLE = 8
 # The first torchao that has the int4 kernel, by runtime.
 INT4_SINCE = {"cpu": (0, 18), "hip": (0, 17)}
-AMD_WITH_FP8 = ("gfx942", "gfx950")
 MOSTLY = 0.5
 MOST_VALUES = 2**20
 
 
 def check_supported(case: Case, device: torch.device) -> None:
-    scheme = case.quantize
+    scheme, accelerator = case.quantize, Accelerator(device)
     if scheme is None:
         return
     if importlib.util.find_spec("torchao") is None:
         raise Skip("--quantize needs torchao (stepbench's `quantize` extra): pip install torchao")
-    if scheme == "fp8" and not _has_fp8(device):
-        raise Skip(
-            f"{devices.name(device)} has no fp8: it needs compute capability 8.9, an MI300 or an MI350"
-        )
-    if scheme == "int4" and device.type != "cpu":
-        if device.type != "cuda" or (not torch.version.hip and devices.properties(device).major < 8):
-            raise Skip(f"{devices.name(device)} has no int4 kernel: it needs a CPU or compute capability 8.0")
-        if PRECISIONS[case.precision].weights != torch.bfloat16:
-            raise Skip("int4 on a GPU needs --precision bf16")
-    version, needed = model_file.version("torchao"), INT4_SINCE.get(devices.runtime(device))
+    if scheme == "fp8" and not accelerator.supports("fp8"):
+        raise Skip(f"{accelerator.name} has no fp8: it needs compute capability 8.9, an MI300 or an MI350")
+    if scheme == "int4" and not accelerator.supports("int4"):
+        raise Skip(f"{accelerator.name} has no int4 kernel: it needs a CPU or compute capability 8.0")
+    if scheme == "int4" and device.type != "cpu" and PRECISIONS[case.precision].weights != torch.bfloat16:
+        raise Skip("int4 on a GPU needs --precision bf16")
+    version, needed = model_file.version("torchao"), INT4_SINCE.get(accelerator.runtime)
     if scheme == "int4" and version and needed and tuple(map(int, re.findall(r"\d+", version)[:2])) < needed:
-        raise Skip(
-            f"int4 on {devices.name(device)} needs torchao {needed[0]}.{needed[1]}, and this is {version}"
-        )
+        raise Skip(f"int4 on {accelerator.name} needs torchao {needed[0]}.{needed[1]}, and this is {version}")
     if scheme == "int8" and device.type != "cpu" and case.backend not in ("inductor", "aot_inductor"):
         raise Skip("uncompiled int8 on a GPU multiplies on the CPU or in fp32; use --backend inductor")
-
-
-def _has_fp8(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    card = devices.properties(device)
-    return bool(
-        card.gcnArchName.startswith(AMD_WITH_FP8) if torch.version.hip else (card.major, card.minor) >= (8, 9)
-    )
 
 
 def convert(module: torch.nn.Module, scheme: str, forward: Callable[[], Any]) -> Quantization:
@@ -153,7 +138,7 @@ def _config(scheme: str, weight: torch.Tensor) -> Any:
         from torchao.prototype.quantization.int4 import PrototypeInt4WeightOnlyConfig
 
         return PrototypeInt4WeightOnlyConfig(group_size=group, **common)
-    if torch.version.hip:
+    if Accelerator(weight.device).runtime == "hip":
         common["int4_tile_packed_ntile"] = 16
     # The default format needs a further library; this one has a kernel in torch.
     return ao.Int4WeightOnlyConfig(group_size=group, int4_packing_format="tile_packed_to_4d", **common)

@@ -9,7 +9,7 @@ import torch
 
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import Skip
-from stepbench.worker.step.precision import PRECISIONS
+from stepbench.worker.step.precision import HALVES, PRECISIONS
 from stepbench.worker.tensors import has_non_finite
 
 # Small, because the same batch is trained on for as long as the timing lasts, and must not diverge.
@@ -17,7 +17,6 @@ LEARNING_RATE = 1e-4
 # torch starts at 65536 and keeps probing upwards; each overflow is then a step that skips the optimizer.
 LOSS_SCALE = 1024.0
 NEVER = 2**31 - 1
-HALVES = (torch.float16, torch.bfloat16)
 
 
 class Updater:

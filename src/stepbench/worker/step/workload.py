@@ -44,6 +44,20 @@ from stepbench.worker.step.updater import Updater
 Phase = Callable[[str], contextlib.AbstractContextManager[Any]]
 
 
+def watch_for_oom(used: Sequence[torch.device]) -> Callable[[], list[CaseWarning]]:
+    """Returns a function that warns of the allocations that have failed since now."""
+
+    def failed() -> int:
+        return sum(devices.Accelerator(device).failed_allocations() for device in used)
+
+    before = failed()
+    text = (
+        "the GPU ran out of memory and the step went on, as when cuDNN falls back to a slower algorithm; "
+        "free the GPU of other programs, or try a smaller --batch-size"
+    )
+    return lambda: [CaseWarning("near-oom", text)] if failed() > before else []
+
+
 class Workload:
     def __init__(self, spec: ModelSpec, case: Case, seed: int = 0, device_ids: Sequence[int] = ()) -> None:
         """`device_ids` are DataParallel's GPUs; by default, the case's device and those after it."""
@@ -56,7 +70,7 @@ class Workload:
         """What building and compiling it found. It is saved with the measurement, as are `warnings`."""
         self._warnings = precision.tf32_warnings(case.precision, self.device)
         self._switches = Switches(case, self.device)
-        self.watchers: list[Callable[[], list[CaseWarning]]] = [devices.watch_for_oom(self.devices)]
+        self.watchers: list[Callable[[], list[CaseWarning]]] = [watch_for_oom(self.devices)]
         """Each is asked for its warnings whenever `warnings` is read, from the first step on."""
         self.updaters: dict[torch.nn.Module, Updater] = {}
         self.phase: Phase = contextlib.nullcontext
@@ -153,8 +167,8 @@ class Workload:
     def call(self, forward: Callable[..., Any]) -> Any:
         # Autocast's cached casts would go stale where a model's own step updates the weights.
         with self.precision.context(self.device, cache=not self.has_own_step):
-            if self.no_grad.unsettled:
-                return self.no_grad.settle(lambda: self._finished(forward(*self.inputs, **self.kwargs)))
+            if self.no_grad.undetected:
+                return self.no_grad.detect(lambda: self._finished(forward(*self.inputs, **self.kwargs)))
             return self._finished(forward(*self.inputs, **self.kwargs))
 
     def _finished(self, output: Any) -> Any:
@@ -177,9 +191,9 @@ class Workload:
             self._warnings += quantization.warnings_about(found)
             self.weight_bytes = modules.weight_bytes(self.module)
 
-    def settle_grad_mode(self) -> None:
+    def detect_grad_mode(self) -> None:
         """Find out whether the forward pass uses autograd, which a compiled one would not show."""
-        if self.no_grad.unsettled:
+        if self.no_grad.undetected:
             self._infer()
 
     def without_inference_mode(self) -> contextlib.AbstractContextManager[None]:

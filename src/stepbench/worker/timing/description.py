@@ -11,8 +11,8 @@ from stepbench.core.results import warnings as warn
 from stepbench.core.results.measurement import Setup
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.core.results.work import Work
-from stepbench.worker import device as devices
 from stepbench.worker import tensors
+from stepbench.worker.device import Accelerator
 from stepbench.worker.step import model_file, precision, switches
 from stepbench.worker.step.workload import Workload
 
@@ -20,7 +20,7 @@ from stepbench.worker.step.workload import Workload
 def warnings_about(workload: Workload) -> list[CaseWarning]:
     case = workload.case
     warnings = precision.emulation_warnings(case.precision, workload.device)
-    on_rocm = devices.runtime(workload.device) == "hip"
+    on_rocm = Accelerator(workload.device).runtime == "hip"
     if case.channels_last and on_rocm and os.environ.get("PYTORCH_MIOPEN_SUGGEST_NHWC") != "1":
         warnings.append(warn.channels_last_ignored())
     if case.channels_last and not _has_a_layout(workload):
@@ -46,12 +46,13 @@ def work_of(workload: Workload, ranks: int) -> Work:
 
 
 def setup_of(workload: Workload) -> Setup:
+    accelerator = Accelerator(workload.device)
     return Setup(
         device=workload.case.device,
         device_index=workload.device.index,
-        device_name=devices.name(workload.device),
-        device_hardware=devices.hardware(workload.device),
-        runtime=devices.runtime(workload.device),
+        device_name=accelerator.name,
+        device_hardware=accelerator.hardware,
+        runtime=accelerator.runtime,
         domain=workload.spec.domain,
         libraries={name: model_file.version(name) for name in workload.spec.requires},
         switches=switches.recorded(workload.device),
