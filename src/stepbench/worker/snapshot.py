@@ -8,6 +8,8 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
+import gc
+import io
 import operator
 import sys
 import types
@@ -16,12 +18,13 @@ from typing import Any
 
 import torch
 
+from stepbench.core.errors import CaseFailed
 from stepbench.worker import tensors
 
 CONTAINERS = (dict, list, set, collections.deque)
 RECORDS = (types.SimpleNamespace, argparse.Namespace, collections.UserDict, collections.UserList)
 # Their state is meant to move on, as is that of thread pools, loggers and the rest of Python's and torch's objects.
-MACHINERY = (Iterator, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, *tensors.CODE)
+MACHINERY = (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler, *tensors.CODE)
 WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # Of a tensor this large, a step that writes less than this share gets only those places back. Copying a whole
 # static cache would take far longer than the step that writes one row of it.
@@ -33,7 +36,7 @@ class Snapshot:
 
     def __init__(self, nest: Any, model: torch.nn.Module) -> None:
         held = list(_reachable(nest, model))
-        self._states: list[_Contents | _Slots | _Form] = [
+        self._states: list[_Contents | _Slots | _Form | _Position] = [
             *(_Contents(value) for value in held if isinstance(value, CONTAINERS)),
             *(
                 _Slots(value)
@@ -41,7 +44,9 @@ class Snapshot:
                 if getattr(type(value), "__slots__", ()) or tensors.slots(value)
             ),
             *(_Form(value) for value in held if isinstance(value, torch.Tensor) and tensors.is_plain(value)),
+            *(_Position(value) for value in held if isinstance(value, io.BytesIO | io.StringIO)),
         ]
+        self._iterators = [value for value in held if isinstance(value, Iterator) and not _is_spent(value)]
         self._values = [_Values(memory) for value in held for memory in _memories(value)]
         self.changed = False
 
@@ -51,6 +56,12 @@ class Snapshot:
         self.changed = bool(self._values) or any(state.changed() for state in self._states)
 
     def restore(self) -> None:
+        if any(map(_is_spent, self._iterators)):
+            raise CaseFailed(
+                "error",
+                "the step used up an iterator among its inputs, so later steps would do less work; pass a list, "
+                "or itertools.cycle",
+            )
         for state in self._states:
             if state.changed():
                 self.changed = True
@@ -83,7 +94,7 @@ def _reachable(nest: Any, model: torch.nn.Module) -> Iterator[Any]:
         if isinstance(value, tensors.ATOMS) or id(value) in seen:
             continue
         seen.add(id(value))
-        if isinstance(value, torch.Tensor) or tensors.is_array(value):
+        if isinstance(value, torch.Tensor | Iterator) or tensors.is_array(value):
             yield value
         elif isinstance(value, (*CONTAINERS, tuple)) or _is_data(value):
             yield value
@@ -100,6 +111,17 @@ def _is_data(value: Any) -> bool:
         return isinstance(value, RECORDS)
     members = getattr(value, "__dict__", {}).values()
     return not any(isinstance(member, torch.optim.Optimizer) for member in members)
+
+
+def _is_spent(iterator: Any) -> bool:
+    if isinstance(iterator, types.GeneratorType):
+        return iterator.gi_frame is None
+    if isinstance(iterator, map | filter | zip | enumerate):
+        parts = [
+            part for held in gc.get_referents(iterator) for part in (held if type(held) is tuple else [held])
+        ]
+        return any(_is_spent(part) for part in parts if isinstance(part, Iterator))
+    return hasattr(iterator, "__length_hint__") and not iterator.__length_hint__()
 
 
 def _contents(container: Any) -> list[Any]:
@@ -141,6 +163,17 @@ class _Slots:
             object.__delattr__(self._owner, name)
         for name, value in self._saved.items():
             object.__setattr__(self._owner, name, value)
+
+
+class _Position:
+    def __init__(self, buffer: io.BytesIO | io.StringIO) -> None:
+        self._buffer, self._saved = buffer, buffer.tell()
+
+    def changed(self) -> bool:
+        return self._buffer.tell() != self._saved
+
+    def restore(self) -> None:
+        self._buffer.seek(self._saved)
 
 
 class _Form:

@@ -4,6 +4,7 @@ import asyncio
 import collections
 import concurrent.futures
 import dataclasses
+import io
 import itertools
 import types
 
@@ -138,6 +139,7 @@ CHANGES = {
     "unversioned": (lambda: torch.ones(4), lambda x: x.numpy().fill(0), torch.Tensor.tolist),
     "shape": (lambda: torch.ones(4), lambda x: x.unsqueeze_(0), torch.Tensor.size),
     "one row": (lambda: torch.ones(2**10, 2**9), lambda x: x[7].add_(1), lambda x: x.sum().item()),
+    "buffer": (lambda: io.BytesIO(b"image"), io.BytesIO.read, io.BytesIO.tell),
     "array": (lambda: np.ones(4), lambda x: x.fill(0), np.ndarray.tolist),
 }
 
@@ -150,6 +152,15 @@ def test_each_step_gets_the_inputs_that_were_built(kind):
     workload.step(), workload.step()
     assert seen == [show(make())] * 6
     assert workload.spare_bytes < 2**13
+
+
+@pytest.mark.parametrize(
+    "make", [iter, enumerate, lambda rows: (row for row in rows), lambda rows: map(abs, rows)]
+)
+def test_a_step_that_uses_up_an_input_is_refused(make):
+    with pytest.raises(CaseFailed, match="used up an iterator"):
+        sampled(list, make([torch.ones(1)]))
+    sampled(next, make(itertools.cycle([torch.ones(1)])))
 
 
 def test_the_refresh_is_outside_the_timed_span_and_only_where_it_is_needed():

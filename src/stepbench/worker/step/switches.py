@@ -119,7 +119,7 @@ class Switches:
             CaseWarning(
                 kind,
                 f"the model's code changes {' and '.join(sorted(names))} {outcome}; "
-                f"ask with {' and '.join(OPTIONS[name] for name in sorted(names))} instead",
+                f"see {' and '.join(OPTIONS[name] for name in sorted(names))}",
             )
             for kind, (names, outcome) in kinds.items()
             if names
