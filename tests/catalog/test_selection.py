@@ -170,10 +170,12 @@ def test_a_bad_suite_file_is_named(tmp_path, text, message):
         names(suite=tmp_path / "team.toml")
 
 
-def test_a_users_model_cannot_pass_for_a_built_in_one(tmp_path):
-    (tmp_path / "ResNet50.py").touch()
+def test_two_of_a_users_models_cannot_share_a_name(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "mine.py").touch()
     with pytest.raises(UsageError, match="is taken by"):
-        Catalog([tmp_path])
+        Catalog([tmp_path / "a", tmp_path / "b"])
 
 
 def test_compile_options_are_parsed_and_never_run(tmp_path):
@@ -194,3 +196,23 @@ def test_a_length_that_fills_the_context_leaves_out_generation_unless_it_is_aske
 def test_a_model_can_have_its_own_default_precisions():
     selection = Selection.parse({"model": "stencil"})
     assert {case.precision for _, case in selection.cases(selection.catalog())} == {"fp64"}
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        (f"batch_size = {list(range(1, 10**5))}", "256 KiB"),
+        ("a" + ".a" * 100_000 + " = 1", "16 parts"),
+        ("[a" + """ . "\\"." . '"'""" * 10_000 + "]", "16 parts"),
+        (
+            f"model = 'resnet50'\nbatch_size = {list(range(1, 9999))}\nthreads = {list(range(1, 9999))}",
+            "20,000 cases",
+        ),
+    ],
+    ids=["size", "key", "quoted key", "cases"],
+)
+def test_a_suite_past_a_limit_is_refused(tmp_path, text, limit):
+    (tmp_path / "suite.toml").write_text(text)
+    with pytest.raises(UsageError, match=f"limit of {limit}"):
+        selection = Selection.parse({"suite": tmp_path / "suite.toml"})
+        selection.cases(selection.catalog())

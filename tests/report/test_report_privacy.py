@@ -1,11 +1,12 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from report_samples import result, run_command, saved_run
 from stepbench.store.format import extra_info
 from stepbench.store.format.reader import read_run
-from stepbench.store.share import Anonymiser, anonymiser_for, shareable_copy
+from stepbench.store.share import anonymiser_for
 
 SECRETS = ("zaphod", "heartofgold", "magrathea", "/home/", "towels")
 
@@ -56,7 +57,8 @@ def test_a_host_named_like_a_result_changes_no_result(tmp_path, host):
     path = saved_run(tmp_path / "run.json", [result()], machine={"node": host})
     run_command(path, "-o", tmp_path / "copy.json", "--share")
     copy = read_run(tmp_path / "copy.json")
-    assert (copy.outcomes, copy.environment["node"]) == (read_run(path).outcomes, "<host1>")
+    (before,), (after,) = read_run(path).measurements, copy.measurements
+    assert (replace(after, stats={}), copy.environment["node"]) == (before, "<host1>")
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,7 @@ def test_a_host_named_like_a_result_changes_no_result(tmp_path, host):
 )
 def test_paths_and_addresses(text, expected, monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "workbench")
-    assert Anonymiser(text).text(text) == expected
+    assert anonymiser_for([]).text(text) == expected
 
 
 def test_one_runs_host_changes_nothing_of_anothers(tmp_path):
@@ -98,9 +100,20 @@ def test_one_runs_host_changes_nothing_of_anothers(tmp_path):
     assert [run.outcomes[1].reason for run in (first, second)] == ["the <host1> took the GPU", failed[0][2]]
 
 
-def test_the_shared_copy_names_no_package_and_no_folder_of_models(tmp_path):
-    path = saved_run(tmp_path / "run.json", [result()], machine={"packages": {"towels": "1.0"}})
-    document = json.loads(path.read_text())
-    document["stepbench"]["options"] = {"models_dir": ["/mnt/Acme towels"]}
-    path.write_text(json.dumps(document))
-    assert "towels" not in json.dumps(shareable_copy(path))
+def test_the_shared_copy_has_no_free_text_and_no_unlisted_field(tmp_path):
+    comparison = {"verdict": "slower", "ratio": 2.0, "baseline": "towels", "notes": ["towels"]}
+    info = {"comparison": comparison | {"failures": ["towels"]}, "warnings": ["noisy: towels", "towels"]}
+    path = saved_run(
+        tmp_path / "run.json",
+        [result(info=info | {"built": "Towels", "towels": 1}) | {"options": {"a": "towels"}}],
+        unmeasured=[("test_eval[a-cpu-fp32]", "error", "out of towels")],
+        machine={"packages": {"towels": "1.0"}, "owner": "towels"},
+        commit_info={"id": "ab12" * 10, "branch": "towels"},
+        towels=1,
+    )
+    run_command(path, "-o", tmp_path / "copy.json", "--share")
+    assert "towels" not in (tmp_path / "copy.json").read_text().lower()
+    copy = read_run(tmp_path / "copy.json")
+    assert [outcome.failed for outcome in copy.outcomes] == [True, True]
+    assert (copy.outcomes[0].comparison.ratio, copy.measurements[0].warnings[0].kind) == (2, "noisy")
+    assert (copy.commit, copy.saved_at) == (read_run(path).commit, read_run(path).saved_at)

@@ -3,7 +3,7 @@ import pytest
 from report_samples import PUBLISHED, card_folder, parts_of, report_of, timings_file, write_json
 from stepbench.core.errors import UsageError
 from stepbench.store.format import extra_info
-from stepbench.store.importers.gpu_benchmark.names import FileName, parse_name
+from stepbench.store.importers.gpu_benchmark import FileName, parse_name
 from stepbench.store.importers.imported import STATED_BATCH
 from stepbench.store.sources import read_sources
 
@@ -50,21 +50,21 @@ def test_the_configs_batch_is_shared_between_its_gpus(tmp_path):
 
 def test_an_unknown_batch_stays_unknown_until_it_is_stated(tmp_path):
     folder = card_folder(tmp_path, "Card", batch=None)
-    assert "batch_size" not in only(folder).info
+    assert "batch_size" not in extra_info.of(only(folder))
     assert only(folder).throughput is None
     stated = only(folder, batch_size=16)
     assert (stated.throughput, list(map(str, stated.warnings))) == (pytest.approx(160), [STATED_BATCH])
-    assert only(folder, batch_size=16, batch_sizes={tmp_path: 30}).info["batch_size"] == 30
+    assert extra_info.of(only(folder, batch_size=16, batch_sizes={tmp_path: 30}))["batch_size"] == 30
 
 
 def test_a_stated_batch_does_not_replace_a_recorded_one(tmp_path):
-    assert only(card_folder(tmp_path, "Card", batch=4), batch_size=12).info["batch_size"] == 4
+    assert extra_info.of(only(card_folder(tmp_path, "Card", batch=4), batch_size=12))["batch_size"] == 4
 
 
 def test_a_config_left_by_a_run_on_more_gpus_is_not_used(tmp_path):
     timings_file(tmp_path, "Card_1_gpus__float_model_train_benchmark.csv", {"resnet50": 50.0})
     write_json(tmp_path / "config.json", {"BATCH_SIZE": 24, "GPU_COUNT": 2})
-    assert "batch_size" not in only(tmp_path).info
+    assert "batch_size" not in extra_info.of(only(tmp_path))
     assert "on 2 GPU(s), not 1" in only(tmp_path).warnings[0].text
 
 
@@ -74,7 +74,7 @@ def test_a_config_among_several_cards_is_the_last_ones(tmp_path):
     ]
     write_json(tmp_path / "config.json", {"BATCH_SIZE": 12, "NUM_GPU": 1})
     (tmp_path / "system_info.txt").write_text(SYSTEM_INFO)
-    first, second = (only(file).info for file in files)
+    first, second = (extra_info.of(only(file)) for file in files)
     assert "batch_size" not in first
     assert (second["batch_size"], second["world_size"], second["runtime"]) == (12, 1, "hip")
 
@@ -88,7 +88,7 @@ def test_a_config_that_was_typed(tmp_path):
 def test_a_damaged_config_is_listed_and_gives_no_batch(tmp_path):
     folder = card_folder(tmp_path, "Card")
     write_json(folder / "config.json", {"BATCH_SIZE": 0})
-    assert "batch_size" not in only(folder).info
+    assert "batch_size" not in extra_info.of(only(folder))
     assert "BATCH_SIZE: expected int >= 1" in dict(read_sources([folder]).ignored)[folder / "config.json"]
 
 

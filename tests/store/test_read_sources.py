@@ -3,7 +3,7 @@ import pytest
 from report_samples import card_folder, result, saved_run, write_json
 from stepbench.core.errors import UsageError
 from stepbench.store.format import extra_info
-from stepbench.store.importers import walk
+from stepbench.store.runs.named import one_run
 from stepbench.store.sources import read_sources
 
 
@@ -28,6 +28,9 @@ def test_all_that_is_not_read_in_a_folder_is_listed(tmp_path):
     reasons = {path.name: reason for path, reason in read.ignored}
     assert set(reasons) == {"notes.txt", "cut.json", "table.csv", ".git", "loop", "gone.json"}
     assert reasons["cut.json"].startswith("damaged")
+    assert {path.name for path in read.may_hold_results} == {"cut.json", "gone.json"}
+    with pytest.raises(UsageError, match="a gate needs every result"):
+        one_run(tmp_path, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +54,7 @@ def test_limits_on_a_folder(tmp_path, monkeypatch):
     saved_run(tmp_path / "run.json", [result()])
     saved_run(tmp_path.joinpath(*"d" * 40, "deep.json"), [result()])
     assert "limit of 32 folders" in read_sources([tmp_path]).ignored[0][1]
-    monkeypatch.setattr(walk, "MAX_FILES", 1)
+    monkeypatch.setattr("stepbench.store.sources.MAX_FILES", 1)
     with pytest.raises(UsageError, match="limit of 1 files"):
         read_sources([tmp_path])
 
@@ -78,8 +81,8 @@ def test_another_projects_use_of_our_keys_is_not_trusted(tmp_path):
     (found,) = measurements(
         plain_run(tmp_path / "run.json", {"test_sort": {"items_per_step": "many"}})
     ).values()
-    assert (found.throughput, extra_info.of(found)["protocol"]) == (None, "pytest-benchmark")
-    assert "items_per_step: expected number, got str" in found.warnings[0].text
+    assert (found.throughput, found.work.case.protocol) == (None, "pytest-benchmark")
+    assert "items_per_step: expected int | number, got str" in found.warnings[0].text
 
 
 def test_torchbench_metrics_are_milliseconds(tmp_path):

@@ -16,7 +16,7 @@ from stepbench.cli.main import main
 from stepbench.core.cases.budget import Budget
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.run import Commit, Run
-from stepbench.store.files import MAX_DEPTH, write_json
+from stepbench.store.files import MAX_BYTES, MAX_VALUES, may_be_own_run, write_json
 from stepbench.store.format import extra_info, writer
 from stepbench.store.sources import read_sources
 
@@ -40,18 +40,33 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("reader") / "named.json"
 
 
-def test_format_1_opens_whole():
-    run = read(FORMAT_1)
-    assert [(each.name, each.status) for each in run.outcomes] == [
-        (each["name"], each["status"]) for each in DOCUMENT["stepbench"]["outcomes"]
+def holds(opened, saved):
+    """Every value that was saved is there. One that is unknown may be null or absent."""
+    if isinstance(saved, dict):
+        return all(value is None or holds(opened[key], value) for key, value in saved.items())
+    if isinstance(saved, list):
+        return len(opened) == len(saved) and all(map(holds, opened, saved))
+    return opened == saved
+
+
+@pytest.mark.parametrize(
+    "name", ["baseline-0.1", "format-1", "format-1-against", "baseline-0.2", "against-0.2"]
+)
+def test_a_released_run_opens_whole(name):
+    path = FORMAT_1.with_stem(name)
+    saved, run = json.loads(path.read_text()), read(path)
+    assert [(outcome.name, outcome.status, outcome.reason) for outcome in run.outcomes] == [
+        (entry["name"], entry["status"], entry["reason"]) for entry in saved["stepbench"]["outcomes"]
     ]
-    assert {each.status for each in run.outcomes} == {"measured", "skipped", "crashed"}
-    assert [(each.samples, extra_info.of(each)) for each in run.measurements] == [
-        (each["stats"]["data"], each["extra_info"]) for each in DOCUMENT["benchmarks"]
-    ]
-    assert all(len(each.processes) == 2 for each in run.measurements)
-    assert run.environment == DOCUMENT["machine_info"]
-    assert any(each.comparison and each.comparison.ratio for each in run.outcomes)
+    for entry, measurement in zip(saved["benchmarks"], run.measurements, strict=True):
+        info, comparison = entry["extra_info"], entry["extra_info"].pop("comparison", None) or {}
+        assert (measurement.samples, measurement.work.unknowns) == (entry["stats"]["data"], [])
+        assert holds(extra_info.of(measurement), info)
+        assert len(measurement.processes) == len(info["process_samples"])
+        for key in comparison.keys() - {"environment", "code_ratio", "margin"}:
+            assert holds(getattr(measurement.comparison, key), comparison[key])
+    assert holds(run.environment, saved["machine_info"] | {"variables": None})
+    assert (run.options, run.machine.packages["torch"]) == (saved["stepbench"]["options"], "2.14.1")
 
 
 @seeded
@@ -99,13 +114,18 @@ def test_a_newer_format_says_to_upgrade(scratch):
         read(scratch)
 
 
-@pytest.mark.parametrize("depth", [MAX_DEPTH + 2, 100_000])
-def test_deep_nesting_is_refused(scratch, depth):
-    scratch.write_text(
-        '{"benchmarks": [], "machine_info": {"a": ' + '["]",' * depth + "0" + "]" * depth + "}}"
-    )
-    with pytest.raises(UsageError, match="nested deeper"):
+def test_deep_nesting_is_refused(scratch):
+    scratch.write_text('{"benchmarks": [], "machine_info": {"a": ' + "[" * 100_000 + "]" * 100_000 + "}}")
+    with pytest.raises(UsageError, match="nested too deeply"):
         read(scratch)
+
+
+@pytest.mark.parametrize("key", ["params", "group", "counts", "comparison", "unknown", "machine_info"])
+def test_nesting_that_the_parser_takes_breaks_nothing_later(scratch, key, tmp_path):
+    document = copy.deepcopy(DOCUMENT)
+    (document if key == "machine_info" else document["benchmarks"][0]["extra_info"])[key] = "HERE"
+    scratch.write_text(json.dumps(document).replace('"HERE"', '{"a":' * 600 + "1" + "}" * 600))
+    assert main(["report", str(scratch), "--share", "-o", str(tmp_path / "copy.json")]) in (0, 4)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -121,34 +141,21 @@ def reopened(path, run, change=lambda document: None):
     return read(path)
 
 
-def test_an_older_ab_run_with_ranks_opens_whole():
-    saved, run = json.loads(AGAINST.read_text())["benchmarks"], read(AGAINST)
-    for entry, outcome in zip(saved, run.outcomes, strict=True):
-        info, found = entry["extra_info"], outcome.measurement
-        assert (found.samples, outcome.comparison.ratio) == (
-            entry["stats"]["data"],
-            info["comparison"]["ratio"],
-        )
-        assert extra_info.of(found) | {"comparison": None} == info | {"comparison": None}
-        assert found.metrics.ranks.step_seconds == info["ranks"]["step_seconds"]
-        assert (found.work.case.world_size, found.work.unknowns) == (info["world_size"], [])
-    assert (len(saved), run.commit, run.overall) == (2, None, None)
-
-
 def test_an_older_run_under_torchrun_opens(scratch):
     document = json.loads(AGAINST.read_text())
     info = document["benchmarks"][0]["extra_info"]
     info["warmup"] = info["warmup"][0]
     scratch.write_text(json.dumps(document))
-    assert extra_info.of(read(scratch).measurements[0])["warmup"] == info["warmup"]
+    assert extra_info.of(read(scratch).measurements[0])["warmup"] == [info["warmup"]]
 
 
 def test_the_verdicts_and_the_commit_come_back(scratch):
     comparison = Comparison("slower", 1.5, counts=["operators 120 -> 132"])
     run = Run([measured("a", 0.1, comparison=comparison)], overall=Comparison("slower", 1.4, 1.3, 1.5))
+    run = replace(run, commit=Commit("ab12" * 10, True, "00ff"))
     found = reopened(scratch, run, lambda saved: saved.update(commit_info={"id": "ab12" * 10, "dirty": True}))
     assert (found.outcomes[0].comparison, found.overall) == (comparison, run.overall)
-    assert found.commit == Commit("ab12" * 10, dirty=True)
+    assert found.commit == Commit("ab12" * 10, dirty=True, changes="00ff")
 
 
 def test_a_users_own_tests_sit_beside_ours(scratch):
@@ -175,8 +182,11 @@ def test_latency_is_a_switch_whether_or_not_its_figures_are_there(scratch):
 
 
 def test_a_metric_of_the_wrong_type_is_named(scratch):
-    with pytest.raises(UsageError, match=r"benchmarks\[0\]\.extra_info\.counts\.operators: expected number"):
-        reopened(scratch, Run([measured("a", 0.1, counts={"operators": "many"})]))
+    def spoil(saved):
+        saved["benchmarks"][0]["extra_info"]["counts"] = {"operators": "many"}
+
+    with pytest.raises(UsageError, match=r"benchmarks\[0\]\.extra_info\.counts\.operators: expected int"):
+        reopened(scratch, Run([measured("a", 0.1)]), spoil)
 
 
 def test_what_python_writes_and_json_lacks(scratch):
@@ -184,19 +194,28 @@ def test_what_python_writes_and_json_lacks(scratch):
     scratch.write_text(
         json.dumps({"benchmarks": [{"name": "t", "stats": {"median": 1}, "extra_info": info}]})
     )
-    assert extra_info.of(read(scratch).measurements[0]) == {
+    assert read(scratch).measurements[0].extra == {
         "loss": None,
         "remark": "NaN, or -Infinity] \ufffd \U0001f600",
     }
 
 
-@pytest.mark.parametrize("shape", ["[%s]", '{"benchmarks": [%s]}', '{"machine_info": {"a": [%s]}, "b": NaN}'])
-def test_a_large_file_that_is_no_result_is_not_built(scratch, shape):
-    scratch.write_text(shape % ("{}," * 10**6 + "{}"))
+def test_a_file_of_too_many_values_is_not_built(scratch):
+    scratch.write_text('{"benchmarks": [%s{}]}' % ("{}," * (MAX_VALUES // 2)))
     tracemalloc.start()
     try:
-        with pytest.raises(UsageError, match=r"named\.json"):
+        with pytest.raises(UsageError, match=r"named\.json: holds more than the limit"):
             read_sources([scratch])
         assert tracemalloc.get_traced_memory()[1] < 4 * scratch.stat().st_size
     finally:
         tracemalloc.stop()
+
+
+def test_a_file_past_the_limit_is_left_to_our_reader_which_refuses_it(tmp_path):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(MAX_BYTES + 1)
+    (tmp_path / "plain.json").write_text('{"benchmarks": []}')
+    paths = [tmp_path / "huge.json", FORMAT_1, tmp_path / "plain.json", tmp_path / "absent.json"]
+    assert list(map(may_be_own_run, paths)) == [True, True, False, False]
+    with pytest.raises(UsageError, match="limit of 128 MiB"):
+        read(paths[0])

@@ -1,5 +1,6 @@
 import pytest
 
+import stepbench
 from report_samples import ROCM_HEADER, write_json
 from stepbench.core.errors import UsageError
 from stepbench.store.format import extra_info
@@ -32,7 +33,7 @@ def test_rocm_json_gives_no_mode_or_precision(tmp_path):
     entry = dict(zip(ROCM_HEADER.split(","), ["resnet50", 2, 64, 32.0, 512.0, 0.125], strict=True))
     found = measurements(write_json(tmp_path / "out.json", entry))["test_step[resnet50-cuda-bs32-ws2]"]
     assert (extra_info.of(found)["batch_size"], found.throughput, found.warnings) == (32, 512, [])
-    assert not {"mode", "precision", "device_name"} & extra_info.of(found).keys()
+    assert (found.work.unknowns, found.setup.device_name) == (["mode", "precision"], None)
 
 
 @pytest.mark.parametrize("european", [False, True])
@@ -76,6 +77,13 @@ def test_an_output_folder_holds_each_result_twice(tmp_path, name, seconds, runs)
     write_json(tmp_path / "toy.json", entry)
     read = read_sources([tmp_path])
     assert (len(read.runs), len(read.files), read.ignored) == (runs, 2, [])
+
+
+def test_two_files_whose_rows_have_no_name_compare(tmp_path):
+    for name, seconds in (("old", 0.5), ("new", 1.0)):
+        (tmp_path / f"{name}.csv").write_text(f"{ROCM_HEADER}\n,1,10,10,{10 / seconds},{seconds}\n")
+    (outcome,) = stepbench.compare(tmp_path / "old.csv", tmp_path / "new.csv")
+    assert outcome.comparison.ratio == 2
 
 
 @pytest.mark.parametrize(("encoding", "prefix"), [("utf-8", ""), ("utf-16", "12:00:01 \x1b[0m> ")])

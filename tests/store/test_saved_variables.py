@@ -1,6 +1,5 @@
 """A tuning switch is saved with its value. No other variable's value is saved, or shown from an older run."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,6 @@ from stepbench import read
 from stepbench.cli.main import main
 from stepbench.core.results import variables
 from stepbench.core.results.environment import Environment, differences
-from stepbench.store.files import write_json
 
 OLDER_RUN = Path(__file__).parents[1] / "saved" / "format-1-against.json"
 PRIVATE = ("hunter2", "swordfish", "//builder", ".example", "192.0.2.17")
@@ -31,8 +29,16 @@ def test_switches_keep_their_values():
         "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True,max_split_size_mb:128",
         "HSA_OVERRIDE_GFX_VERSION": "10.3.0",
         "CUDA_VISIBLE_DEVICES": "",
+        "DISABLE_ADDMM_CUDA_LT": "1",
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "OPENBLAS_NUM_THREADS": "4",
+        "CUDNN_CONV_WSCAP_DBG": "128",
+        "KMP_AFFINITY": "granularity=fine,compact",
+        "MALLOC_CONF": "background_thread:true",
     }
-    assert variables.recorded(switches | {"HOME": "/home/a", "TORCH_API_KEY": "1"}) == switches
+    others = {"HOME": "/home/a", "TORCH_API_KEY": "1", "CUDNN_VERSION": "9", "CUDA_HOME": "/opt/cuda"}
+    assert variables.recorded(switches | others) == switches
 
 
 @pytest.mark.parametrize(
@@ -42,6 +48,7 @@ def test_switches_keep_their_values():
         ("TORCHINDUCTOR_REDIS_URL", "redis://:hunter2@cache.example"),
         ("TORCHINDUCTOR_LOGIN", "hunter2"),
         ("PYTORCH_PIN", "1234"),
+        ("LD_PRELOAD", "/home/hunter2/libtcmalloc.so"),
         ("NCCL_COMM_ID", "192.0.2.17:29500"),
         ("TORCH_LOGS", "https://builder:hunter2@packages.example"),
     ],
@@ -49,7 +56,7 @@ def test_switches_keep_their_values():
 def test_others_show_only_that_they_changed(name, value):
     saved = variables.recorded({name: value})
     assert saved[name].startswith("<hidden ") and len(saved[name]) == len("<hidden 00>")
-    same, other = (Environment(variables={name: each}) for each in (value, value + "x"))
+    same, other = (Environment(variables=variables.recorded({name: text})) for text in (value, value + "x"))
     assert differences(Environment(variables=saved), same) == []
     (change,) = differences(same, other)
     assert change.startswith(f"{name} <hidden") and not leaks(change)
@@ -62,9 +69,11 @@ def test_a_password_has_no_say_in_the_digest():
 
 
 def test_a_variable_that_an_older_run_did_not_look_for_is_no_difference():
-    new = Environment(variables={"CUDA_LAUNCH_BLOCKING": "1", "OMP_NUM_THREADS": "2"}, variables_method=2)
-    assert differences(Environment(variables={}), new) == ["OMP_NUM_THREADS unset -> 2"]
-    assert len(differences(Environment(variables={}, variables_method=2), new)) == 2
+    now = {"OMP_NUM_THREADS": "2", "CUDA_LAUNCH_BLOCKING": "1", "DISABLE_ADDMM_CUDA_LT": "1"}
+    new = Environment(variables=now, variables_method=variables.METHOD)
+    for method in (1, 2, 3):
+        changes = differences(Environment(variables={}, variables_method=method), new)
+        assert {change.split()[0] for change in changes} == set(list(now)[:method])
 
 
 def test_an_older_runs_password_is_shown_nowhere(tmp_path, capsys):
@@ -83,13 +92,3 @@ def test_an_older_runs_password_is_shown_nowhere(tmp_path, capsys):
     assert "NCCL_COMM_ID" in printed
     written = [path.read_text() for path in tmp_path.glob("out.*")]
     assert [leaks(text) for text in (repr(run), printed, *written)] == [[]] * 6
-
-
-def test_no_saved_text_keeps_a_urls_login(tmp_path):
-    write_json(
-        tmp_path / "a.json", ["cannot reach https://builder:hunter2@host/x", "git+https://host/a@main"]
-    )
-    assert json.loads((tmp_path / "a.json").read_text()) == [
-        "cannot reach https://<hidden>@host/x",
-        "git+https://host/a@main",
-    ]

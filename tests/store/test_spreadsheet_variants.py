@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stepbench.core.errors import UsageError
-from stepbench.store.files import MAX_IMPORTED_BYTES
-from stepbench.store.importers.gpu_benchmark.timings import read_timings
+from stepbench.store.files import MAX_TEXT_BYTES
+from stepbench.store.importers.gpu_benchmark import read_timings
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
@@ -111,6 +111,6 @@ def test_refusals_name_the_cause(content, cause):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
-        file.truncate(MAX_IMPORTED_BYTES + 1)
+        file.truncate(MAX_TEXT_BYTES + 1)
     with pytest.raises(UsageError, match="limit of 16 MiB"):
         read_timings(tmp_path / "big.csv")

@@ -11,7 +11,7 @@ from typing import Any
 
 from stepbench.catalog import options
 from stepbench.catalog.registry import Catalog, Describe
-from stepbench.core.cases.axes import AXES
+from stepbench.core.cases.axes import AXES, MAX_CASES
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.device import Device
 from stepbench.core.cases.protocol import OWN, PROTOCOLS, Protocol
@@ -75,7 +75,10 @@ class Selection:
 
     def cases(self, catalog: Catalog) -> list[tuple[ModelSpec, Case]]:
         specs = self.specs(catalog)
-        pairs = {case.name: (spec, case) for spec in specs for case in self.cases_of(spec)}
+        pairs: dict[str, tuple[ModelSpec, Case]] = {}
+        for spec in specs:
+            pairs |= {case.name: (spec, case) for case in self.cases_of(spec)}
+            _check_count(len(pairs))
         if not pairs:
             raise UsageError(
                 f"--mode: none of the selected models has the mode {', '.join(self.axis('mode'))}"
@@ -130,8 +133,11 @@ class Selection:
         modes = [mode for mode in self.axis("mode") if spec.allows(mode)] if self.axis("mode") else spec.modes
         asked = self.asked.get("params", {})
         own = {name: found for name, usual in spec.params.items() if (found := asked.get(name) or usual)}
+        count = 0
         for mode, device in itertools.product(modes, self.devices or (Device("cpu"), Device("cuda"))):
             axes = self._axes(spec, mode, device)
+            count += math.prod(map(len, (*axes.values(), *own.values())))
+            _check_count(count)
             shown = tuple(name for name, chosen in axes.items() if self._is_shown(name, chosen))
             for chosen, params in itertools.product(_combinations(axes), _combinations(own)):
                 if chosen["parallel"] == "dp" and chosen["world_size"] == 1:
@@ -175,6 +181,11 @@ class Selection:
     def _is_shown(self, name: str, chosen: tuple[Any, ...]) -> bool:
         axis = AXES[name]
         return bool(axis.suffix and self.axis(name)) and (axis.shown == "if asked" or len(chosen) > 1)
+
+
+def _check_count(cases: int) -> None:
+    if cases > MAX_CASES:
+        raise UsageError(f"these options make more than the limit of {MAX_CASES:,} cases; list fewer values")
 
 
 def _combinations(axes: Mapping[str, tuple[Any, ...]]) -> Iterator[dict[str, Any]]:

@@ -10,13 +10,18 @@ from typing import TYPE_CHECKING
 
 from stepbench.core.errors import UsageError
 from stepbench.report.escape import one_line
-from stepbench.store.files import check_destination, write_atomically, write_json
+from stepbench.store.files import json_bytes
+from stepbench.store.outputs import Kind, check_output, write_output
 
 if TYPE_CHECKING:
     from stepbench.report.page.content import Report
     from stepbench.store.sources import Sources
 
-ENDINGS = (".html", ".htm", ".png", ".svg", ".md", ".markdown", ".csv", ".json")
+ENDINGS = {
+    **dict.fromkeys((".html", ".htm"), Kind.HTML),
+    **dict.fromkeys((".md", ".markdown"), Kind.MARKDOWN),
+    **{".png": Kind.PNG, ".svg": Kind.SVG, ".csv": Kind.CSV, ".json": Kind.TORCHBENCH},
+}
 FILTERS = ("model", "mode", "precision")
 FORMATS = ".html, .png, .svg, .md, .csv or .json"
 
@@ -57,12 +62,9 @@ def main(args: argparse.Namespace) -> int:
     from stepbench.store.sources import read_sources
 
     filters = {name: ",".join(getattr(args, name)).split(",") for name in FILTERS if getattr(args, name)}
-    _check_outputs(args.output, args.share, bool(filters or args.batch_size))
-    files = [*args.output, *filter(None, [args.github_benchmark])]
-    for path in files:
-        check_destination(path)
-    if len({path.resolve() for path in files}) < len(set(args.output)) + bool(args.github_benchmark):
-        raise UsageError("two outputs name the same file")
+    if args.share and (filters or args.batch_size):
+        raise UsageError("--share copies a run whole, without --model, --mode, --precision or --batch-size")
+    files = _outputs(args)
     read = read_sources(args.paths, *_stated_batches(args.batch_size, args.paths))
     for path in files:
         if path.resolve() in read.files:
@@ -70,25 +72,35 @@ def main(args: argparse.Namespace) -> int:
     for path, reason in read.ignored:
         print(one_line(f"ignored {path}: {reason}"), file=sys.stderr)
     report = build_report(read, args.paths, filters)
+    for path, kind in files.items():
+        write_output(path, kind, _rendered(kind, read, report))
+    if args.tensorboard:
+        _write_tensorboard(report, args.tensorboard)
     for path in (*files, *filter(None, [args.tensorboard])):
-        try:
-            _write(path, args, read, report)
-        except OSError as error:
-            raise UsageError(f"cannot write {path}: {error.strerror}") from None
         print(one_line(f"wrote {path} ({report.summary})"), file=sys.stderr)
     if not files and not args.tensorboard:
         _print(report)
     return 0
 
 
-def _check_outputs(paths: list[Path], share: bool, altered: bool) -> None:
-    for path in paths:
-        if path.suffix.lower() not in ENDINGS:
+def _outputs(args: argparse.Namespace) -> dict[Path, Kind]:
+    """Checked before anything is read."""
+    kinds, files = ENDINGS | ({".json": Kind.SHARED_RUN} if args.share else {}), {}
+    for path in args.output:
+        if path.suffix.lower() not in kinds:
             raise UsageError(f"-o {path}: the ending picks the format, and must be {FORMATS}")
-    if share and not any(path.suffix.lower() == ".json" for path in paths):
+        files[path] = kinds[path.suffix.lower()]
+    if args.share and Kind.SHARED_RUN not in files.values():
         raise UsageError("--share needs -o FILE.json; the other formats never hold host or user names")
-    if share and altered:
-        raise UsageError("--share copies a run whole, without --model, --mode, --precision or --batch-size")
+    named = [
+        *files.items(),
+        *([(args.github_benchmark, Kind.GITHUB_BENCHMARK)] if args.github_benchmark else ()),
+    ]
+    if len({path.resolve() for path, _ in named}) < len(named):
+        raise UsageError("two outputs name the same file")
+    for path, kind in named:
+        check_output(path, kind)
+    return dict(named)
 
 
 def _stated_batches(texts: list[str], named: list[Path]) -> tuple[int | None, dict[Path, int]]:
@@ -108,37 +120,40 @@ def _stated_batches(texts: list[str], named: list[Path]) -> tuple[int | None, di
     return everywhere, below
 
 
-def _write(path: Path, args: argparse.Namespace, read: Sources, report: Report) -> None:
-    if path is args.tensorboard:
-        from stepbench.report.formats import scalars
-
-        scalars.write(report, path)
-    elif path is args.github_benchmark:
-        from stepbench.report.formats import github_benchmark
-
-        write_atomically(path, github_benchmark.render(report))
-    elif args.share and path.suffix.lower() == ".json":
+def _rendered(kind: Kind, read: Sources, report: Report) -> bytes:
+    """Each format's libraries are imported only for it."""
+    if kind is Kind.SHARED_RUN:
+        from stepbench.store.format.reader import read_run
         from stepbench.store.share import shareable_copy
 
         if len(read.files) != 1:
             raise UsageError(f"--share copies one saved run, and {len(read.files)} files were read")
-        write_json(path, shareable_copy(next(iter(read.files))))
-    else:
-        write_atomically(path, _rendered(report, path.suffix.lower()))
-
-
-def _rendered(report: Report, ending: str) -> bytes:
-    if ending in (".html", ".htm"):
+        return json_bytes(shareable_copy(read_run(next(iter(read.files)))))
+    if kind is Kind.HTML:
         from stepbench.report.formats import page
 
         return page.render(report)
-    if ending in (".png", ".svg"):
+    if kind in (Kind.PNG, Kind.SVG):
         from stepbench.report.formats import image
 
-        return image.render(report, ending[1:])
-    from stepbench.report.formats import spreadsheet, text, torchbench
+        return image.render(report, kind.name.lower())
+    from stepbench.report.formats import github_benchmark, spreadsheet, text, torchbench
 
-    return {".csv": spreadsheet.render, ".json": torchbench.render}.get(ending, text.markdown)(report)
+    return {
+        Kind.MARKDOWN: text.markdown,
+        Kind.CSV: spreadsheet.render,
+        Kind.TORCHBENCH: torchbench.render,
+        Kind.GITHUB_BENCHMARK: github_benchmark.render,
+    }[kind](report)
+
+
+def _write_tensorboard(report: Report, folder: Path) -> None:
+    from stepbench.report.formats import scalars
+
+    try:
+        scalars.write(report, folder)
+    except OSError as error:
+        raise UsageError(f"cannot write {folder}: {error.strerror}") from None
 
 
 def _print(report: Report) -> None:

@@ -1,9 +1,8 @@
-"""Reads JSON within limits, and writes files whole or not at all."""
+"""Reads files within limits, and writes them whole or not at all."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import math
 import os
@@ -18,17 +17,19 @@ import charset_normalizer
 import msgspec
 
 from stepbench.core.errors import UsageError
-from stepbench.core.secrets import without_logins
-from stepbench.core.text_encodings import ENCODINGS, NOT_TEXT
+from stepbench.core.secrets import without_logins, without_secrets
 
-# A sweep of 1,000 cases is about 5 MiB and nests 7 deep.
-MAX_BYTES = 256 * 2**20
+# A sweep of 1,000 cases is about 5 MiB, with 300,000 keys and values, and nests 7 deep.
+MAX_BYTES = 128 * 2**20
+MAX_VALUES = 5_000_000
 MAX_DEPTH = 64
 # Other tools' files are at most 100 KiB.
-MAX_IMPORTED_BYTES = 16 * 2**20
+MAX_TEXT_BYTES = 16 * 2**20
+# What editors and spreadsheets save. Among all the encodings there are, a short file's cannot be told.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 STREAMS = (Path("/dev/stdout"), Path("/dev/stderr"))
-_SQUARE = bytes.maketrans(b"{}", b"[]")
-_UNMARKED = bytes(set(range(256)) - set(b'"[]{}'))
+# The keys whose text tells cases apart. A URL's query may be all that differs there.
+_NAMING = ("name", "fullname", "param", "params", "model", "selected")
 
 
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
@@ -36,7 +37,8 @@ def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
         if not path.is_file():
             raise UsageError(f"{path}: {'is not a file' if path.exists() else 'no such file'}")
         if path.stat().st_size > limit:
-            raise UsageError(f"{path}: larger than the limit of {limit // 2**20} MiB")
+            size = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 2**10} KiB"
+            raise UsageError(f"{path}: larger than the limit of {size}")
         return path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: cannot be read ({error.strerror})") from None
@@ -50,119 +52,58 @@ def may_be_own_run(path: Path) -> bool:
         return False
 
 
-def read_text(path: Path, limit: int = MAX_IMPORTED_BYTES) -> str:
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     text = charset_normalizer.from_bytes(read_bytes(path, limit), cp_isolation=ENCODINGS).best()
     if text is None:
-        raise UsageError(f"{path}: {NOT_TEXT}")
+        raise UsageError(
+            f"{path}: not UTF-8 text, nor UTF-16 or Windows-1252; save it as UTF-8, and a workbook as CSV"
+        )
     return str(text)
 
 
 def read_json(path: Path) -> Any:
-    return JsonFile(path).decode(Any)
+    """Python writes NaN and half characters, which JSON lacks. They become null and U+FFFD."""
+    data = read_bytes(path)
+    if not data or data.isspace():
+        raise UsageError(f"{path}: the file is empty")
+    if len(data) > MAX_VALUES and sum(map(data.count, b"{[,:")) > MAX_VALUES:  # one comes before each
+        raise UsageError(f"{path}: holds more than the limit of {MAX_VALUES:,} keys and values")
+    try:
+        document = json.loads(data, parse_constant=lambda _: None)
+        return document if _is_unicode(document) else strict(document)
+    except RecursionError:
+        raise UsageError(f"{path}: nested too deeply") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: damaged, or not JSON ({error})") from None
 
 
-class JsonFile:
-    """Its bytes, which become objects only as far as a type asks for them.
-
-    UTF-8, -16 and -32 are accepted, with or without a byte-order mark.
-    """
-
-    def __init__(self, path: Path, limit: int = MAX_BYTES) -> None:
-        self.path = path
-        self.data = read_bytes(path, limit)
-        if not self.data or self.data.isspace():
-            raise UsageError(f"{path}: the file is empty")
-        if (encoding := json.detect_encoding(self.data)) != "utf-8":
-            self.data = self.data.decode(encoding, "replace").encode()
-
-    def has(self, *keys: str) -> set[str]:
-        """Those that it has at its top level. Nothing is built, so a large file costs only its bytes."""
-        try:
-            outline, _ = self._parse(_outline(keys))
-        except msgspec.ValidationError:
-            return set()
-        return {key for key in keys if getattr(outline, key)}
-
-    def decode(self, kind: Any, fault: str = "damaged") -> Any:
-        """The content as a type that msgspec knows, made `strict`. An error names the place."""
-        try:
-            content, exact = self._parse(kind)
-            if _too_deep(self.data):
-                raise self._depth_error()
-            if exact and not (b"@" in self.data and b"://" in self.data):
-                return content
-            return msgspec.convert(strict(json.loads(self.data)), kind)
-        except UsageError:
-            raise
-        except (msgspec.ValidationError, ValueError) as error:
-            raise UsageError(f"{self.path}: {fault}: {placed(error)}") from None
-
-    def _parse(self, kind: Any, exact: bool = True) -> tuple[Any, bool]:
-        """Also says whether its text is as it was written."""
-        try:
-            return msgspec.json.decode(self.data if exact else _loosely(self.data), type=kind), exact
-        except msgspec.ValidationError:
-            raise
-        except RecursionError:
-            raise self._depth_error() from None
-        except (msgspec.DecodeError, UnicodeError) as error:
-            if exact:
-                return self._parse(kind, exact=False)
-            raise UsageError(f"{self.path}: damaged, or not JSON ({error})") from None
-
-    def _depth_error(self) -> UsageError:
-        return UsageError(f"{self.path}: nested deeper than the limit of {MAX_DEPTH} levels")
+def _is_unicode(document: Any) -> bool:
+    try:
+        msgspec.json.encode(document)
+    except UnicodeEncodeError:
+        return False
+    return True
 
 
-def placed(error: Exception, root: str = "") -> str:
-    """msgspec's message with its place first, such as `benchmarks[0].stats: expected an object`."""
-    problem, _, place = str(error).partition(" - at `$")
-    place = (root + place.removesuffix("`")).lstrip(".")
-    problem = problem.replace("`", "").replace(" | null", "").replace("float", "number")
-    return f"{place}: " * bool(place) + problem[:1].lower() + problem[1:200]
-
-
-@functools.cache
-def _outline(keys: tuple[str, ...]) -> Any:
-    return msgspec.defstruct("Outline", [(key, msgspec.Raw, msgspec.Raw()) for key in keys])
-
-
-def _loosely(data: bytes) -> bytes:
-    """Python writes NaN and half characters, which JSON lacks. This mends the shape, and spoils some text."""
-    for number in (b"NaN", b"-Infinity", b"Infinity"):
-        data = data.replace(number, b"null")
-    return data.replace(b"\\ud", b"\\u0").replace(b"\\uD", b"\\u0")
-
-
-def _too_deep(data: bytes) -> bool:
-    """Keeps only the brackets outside text, and peels off a level at a time."""
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
-    marks = unescaped.translate(_SQUARE, _UNMARKED).replace(b'""', b"")
-    brackets = re.sub(b'"[^"]*"', b"", marks)
-    for _ in range(MAX_DEPTH):
-        brackets = brackets.replace(b"[]", b"")
-    return bool(brackets)
-
-
-def strict(value: Any, _parents: tuple[int, ...] = ()) -> Any:
+def strict(value: Any, _parents: tuple[int, ...] = (), _naming: bool = False) -> Any:
     """A copy that strict JSON can hold: NaN becomes null, and odd keys, objects and cycles become text.
 
-    Every saved file passes through here, so this is also where a URL loses its password.
+    Every saved file passes through here, so this is also where a URL in an option loses its secrets.
     """
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if isinstance(value, str):
-        return re.sub("[\ud800-\udfff]", "\ufffd", without_logins(value))
     if value is None or isinstance(value, int):
         return value
-    if id(value) in _parents:
+    if id(value) in _parents or len(_parents) > MAX_DEPTH:
         return "<cycle>"
     parents = (*_parents, id(value))
     if isinstance(value, dict):
-        return {str(key): strict(item, parents) for key, item in value.items()}
+        return {
+            strict(str(k), (), True): strict(v, parents, _naming or k in _NAMING) for k, v in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [strict(item, parents) for item in value]
-    return str(value)
+        return [strict(item, parents, _naming) for item in value]
+    return re.sub("[\ud800-\udfff]", "\ufffd", (without_logins if _naming else without_secrets)(str(value)))
 
 
 def json_bytes(document: Any) -> bytes:

@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 
 from stepbench.core.errors import UsageError
-from stepbench.store.files import STREAMS, JsonFile, check_writable, write_atomically
+from stepbench.store.files import STREAMS, check_writable, read_json, write_atomically
 
 # Every kind shows within this much of its start, a trace after the properties of its GPUs.
 HEAD_BYTES = 2**16
@@ -66,8 +66,8 @@ def write_output(path: Path, kind: Kind, data: bytes) -> None:
 def _holds(path: Path, kind: Kind) -> bool:
     try:
         if kind is Kind.RUN:
-            keys = JsonFile(path).has("benchmarks", "machine_info", "stepbench")
-            return "benchmarks" in keys and len(keys) > 1
+            keys = set(document) if isinstance(document := read_json(path), dict) else set()
+            return "benchmarks" in keys and bool(keys & {"machine_info", "stepbench"})
         with (gzip.open if kind is Kind.TRACE and path.suffix == ".gz" else open)(path, "rb") as file:
             head = file.read(HEAD_BYTES)
     except (UsageError, gzip.BadGzipFile, zlib.error, EOFError):

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from stepbench.core.errors import UsageError
 from stepbench.core.results.measurement import Measurement
-from stepbench.store.files import JsonFile
-from stepbench.store.format.schema import Count, Positive
+from stepbench.store.files import read_json
+from stepbench.store.format.schema import Count, Mismatch, Positive, checked
 
 MATMUL_TYPE = {"amp": "fp16", "amp_bf16": "bf16"}
 
@@ -31,7 +32,10 @@ class Peaks:
 
     @classmethod
     def read(cls, path: Path) -> Peaks:
-        return cls(JsonFile(path).decode(_Report, "not a file from `stepbench doctor --json`").devices)
+        try:
+            return cls(checked(read_json(path), _Report).devices)
+        except Mismatch as error:
+            raise UsageError(f"{path}: not a file from `stepbench doctor --json`: {error}") from None
 
     def annotate(self, measurement: Measurement) -> Measurement:
         peak, rate = self._peak(measurement), measurement.flops_per_second
@@ -41,7 +45,7 @@ class Peaks:
         return replace(measurement, metrics=replace(measurement.metrics, share_of_peak=share))
 
     def _peak(self, measurement: Measurement) -> float | None:
-        """Cards of one name are told apart by their hardware, where both sides recorded it."""
+        """GPUs of one name are told apart by their hardware, where both sides recorded it."""
         case, setup = measurement.work.case, measurement.setup
         wanted = (setup.device_name, case.threads if setup.runtime == "cpu" else None)
         for device in self.devices:

@@ -15,6 +15,8 @@ OPTIMIZERS = (
     "none",
 )
 ALLOCATORS = ("steady", "system")
+# In one run or file. Every model of timm, in two modes and two precisions, makes 6,000.
+MAX_CASES = 20_000
 SCHEMES = ("int8", "int8_weights", "int4", "fp8")
 
 
@@ -36,8 +38,6 @@ class Axis:
     """In other modes it does not bear on the work, and is saved as null."""
     phrase: str = ""
     """Its form in a sentence; by default, its name and value."""
-    late: bool = False
-    """Runs were saved before it existed, so a run that lacks it had the default."""
 
     @property
     def is_switch(self) -> bool:
@@ -125,7 +125,6 @@ _TABLE = (
         f"{', '.join(SCHEMES)} or none",
         suffix="{}",
         phrase="{}",
-        late=True,
     ),
     Axis(
         "latency",
@@ -133,8 +132,7 @@ _TABLE = (
         help="time single steps, and report percentiles",
         many=False,
         suffix="latency",
-        late=True,
     ),
-    Axis("params", phrase="{}", late=True),
+    Axis("params", phrase="{}"),
 )
 AXES = {axis.name: axis for axis in _TABLE}

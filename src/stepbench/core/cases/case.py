@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from stepbench.core import wire
@@ -22,26 +22,35 @@ class Case:
     """Per device."""
     seq_len: int | None = None
     new_tokens: int | None = None
+    _: KW_ONLY
+    params: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The model's own axes."""
+
+    # How the model is transformed.
     backend: str = "eager"
     compile_options: str | None = None
     """Keyword arguments of `torch.compile`, as JSON with sorted keys."""
+    quantize: str | None = None
     channels_last: bool = False
-    autotune: bool = False
-    threads: int | None = None
+
+    # Training.
     optimizer: str = "sgd"
     accumulate: int = 1
     """Steps to each optimizer update."""
-    allocator: str = "steady"
+
+    # The processes, and their settings.
     world_size: int = 1
     parallel: str | None = None
     """`ddp` for DistributedDataParallel, `fsdp` for `fully_shard`, `dp` for DataParallel."""
+    threads: int | None = None
+    allocator: str = "steady"
+    autotune: bool = False
+
+    # How it is timed and named.
     protocol: str = OWN.name
+    latency: bool = False
     shown: tuple[str, ...] = field(default=(), compare=False)
     """The axes that were asked for, and so appear in the id."""
-    quantize: str | None = None
-    latency: bool = False
-    params: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    """The model's own axes."""
 
     @property
     def place(self) -> Device:
@@ -75,7 +84,3 @@ class Case:
         """The fields as saved. Those that do not affect this mode are null, so they never block a comparison."""
         idle = {name for name, axis in AXES.items() if self.mode in MODES and self.mode not in axis.modes}
         return {name: None if name in idle else getattr(self, name) for name in AXES}
-
-    @classmethod
-    def from_json(cls, data: wire.Json) -> Case:
-        return wire.from_json(cls, data)

@@ -55,6 +55,8 @@ class Commit:
     dirty: bool = False
     changes: str | None = None
     """Names the uncommitted changes, which are kept in the cache."""
+    time: datetime | None = field(default=None, compare=False)
+    author_time: datetime | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,14 @@ class Run:
     """Of the repository that it was run in."""
     overall: Comparison | None = None
     """The verdict on the geometric mean of its cases."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """What was asked for, in a run that was read from a file."""
+    earlier: dict[str, Run] = field(default_factory=dict)
+    """For each case that stayed in the file when this run replaced another: that run, without its outcomes."""
+
+    def origin_of(self, name: str) -> Run:
+        """The run whose commit and environment that case was measured with."""
+        return self.earlier.get(name, self)
 
     @cached_property
     def machine(self) -> Environment:

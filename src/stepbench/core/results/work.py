@@ -25,8 +25,8 @@ class Work:
     revision: int | None = None
     inputs: str | None = None
     """Their shapes."""
-    parameters: float | None = None
-    items_per_step: float | None = None
+    parameters: int | float | None = None
+    items_per_step: int | float | None = None
     """Over all devices."""
     test: str | None = None
     """The test's name, where nothing else says what it did."""
@@ -66,11 +66,13 @@ class Work:
         if self.case.protocol == PLAIN.name:
             return []
         keys = ("batch_size", "mode", "precision")
-        return [key.replace("_", " ") for key in keys if self.get(key) == _NOTHING.get(key)]
+        return [key for key in keys if self.get(key) == _NOTHING.get(key)]
 
     def differing(self, other: Work) -> list[str]:
         """The fields that both recorded, and that differ."""
         unknown = {*self.unrecorded, *other.unrecorded}
+        if None in (self.items_per_step, other.items_per_step):  # as for a model that ignores the batch size
+            unknown.add("items_per_step")
         keys = [key for key in WORK_FIELDS if key not in unknown and self.get(key) != other.get(key)]
         return [key for key in keys if key != "items_per_step"] or keys
 

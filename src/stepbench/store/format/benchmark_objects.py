@@ -1,6 +1,6 @@
 """A measurement as pytest-benchmark's own objects.
 
-These names of pytest-benchmark's are undocumented. Only this module and plugin/stock.py use any.
+These names of pytest-benchmark's are undocumented. Only this module and plugin/benchmark_adapter.py use any.
 """
 
 from __future__ import annotations
@@ -38,6 +38,16 @@ def short_name(name: str) -> str:
     return test.rpartition("::")[2] + bracket + rest
 
 
+def identity(name: str, info: dict[str, Any]) -> dict[str, Any]:
+    """The keys by which pytest-benchmark tells its entries apart and groups them."""
+    return {
+        "name": short_name(name),
+        "fullname": full_name(name),
+        "param": name.partition("[")[2].removesuffix("]"),
+        "params": {key: info.get(key) for key in PARAMS},
+    }
+
+
 def summary(measurement: Measurement) -> dict[str, Any]:
     from pytest_benchmark.stats import Stats
 
@@ -57,11 +67,8 @@ def metadata(outcome: Outcome, budget: Budget) -> Any:
     info = extra_info.of(measurement)
     comparison = {"comparison": asdict(outcome.comparison)} if outcome.comparison else {}
     fixture = SimpleNamespace(
-        name=short_name(outcome.name),
-        fullname=full_name(outcome.name),
+        **identity(outcome.name, info),
         group=measurement.setup.group,
-        param=outcome.name.partition("[")[2].removesuffix("]"),
-        params={key: info.get(key) for key in PARAMS},
         extra_info=info | comparison,
         cprofile_stats=None,
         has_error=False,

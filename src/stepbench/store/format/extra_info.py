@@ -6,17 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 
 from stepbench.core import wire
-from stepbench.core.cases.axes import AXES
+from stepbench.core.cases.case import Case
 from stepbench.core.cases.protocol import OWN, PLAIN
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.measurement import Measurement, Setup
 from stepbench.core.results.metrics import Metrics
 from stepbench.core.results.warnings import CaseWarning
-from stepbench.core.results.work import CASE_FIELDS, FINGERPRINTS, UNKNOWN, WORK_FIELDS, Work
+from stepbench.core.results.work import FINGERPRINTS, UNKNOWN, WORK_FIELDS, Work
+from stepbench.store.format.schema import checked, known
 
 # Saved as null where they are unknown. Other metrics are then left out.
 ALWAYS_SAVED = ("peak_memory_bytes", "flops_per_step")
-_KEYS = {*WORK_FIELDS, *(each.name for each in (*fields(Setup), *fields(Metrics))), "warnings", "comparison"}
+_Params = dict[str, str | int | float | bool | None]
+_TYPED = {*WORK_FIELDS, *(field.name for field in (*fields(Setup), *fields(Metrics))), "comparison"} - {
+    "params"
+}
+_KEYS = {*_TYPED, "params", "warnings"}
 
 
 def parse(
@@ -25,17 +30,23 @@ def parse(
     info: wire.Json,
     steps_per_sample: int = 1,
     stats: Mapping[str, float] = {},
+    place: str = "extra_info",
 ) -> Measurement:
-    comparison = info.get("comparison")
+    """Raises `Mismatch`, which names the key at `place`."""
+    stated = known({key: value for key, value in info.items() if key in _TYPED}, place)
+    work = _work(name, info, stated, place)
+    if isinstance(stated.get("latency"), bool):  # a switch, until its percentiles take its place
+        del stated["latency"]
+    comparison, warnings = stated.get("comparison"), info.get("warnings")
     return Measurement(
         name,
         samples,
         steps_per_sample,
-        work=_work(name, info),
-        setup=wire.from_json(Setup, info),
-        metrics=wire.from_json(Metrics, info),
-        warnings=[CaseWarning.parse(text) for text in info.get("warnings") or ()],
-        comparison=wire.from_json(Comparison, comparison) if comparison else None,
+        work=work,
+        setup=checked(stated, Setup, place),
+        metrics=checked(stated, Metrics, place),
+        warnings=list(map(CaseWarning.parse, checked(warnings or [], list[str], f"{place}.warnings"))),
+        comparison=checked(comparison, Comparison, f"{place}.comparison") if comparison else None,
         stats=stats,
         extra={key: value for key, value in info.items() if key not in _KEYS},
     )
@@ -59,13 +70,12 @@ def of_work(work: Work) -> wire.Json:
     return {key: value for key, value in stated.items() if key not in work.unrecorded}
 
 
-def _work(name: str, info: wire.Json) -> Work:
-    protocol = info.get("protocol") or (OWN if info.get("model") else PLAIN).name
+def _work(name: str, info: wire.Json, stated: wire.Json, place: str) -> Work:
+    protocol = stated.get("protocol") or (OWN if stated.get("model") else PLAIN).name
     blank = {"model": name, "mode": UNKNOWN, "precision": UNKNOWN, "batch_size": 0}
-    stated = {key: info[key] for key in CASE_FIELDS if info.get(key) is not None}
-    stated["latency"] = bool(info.get("latency"))  # it is saved as its percentiles
-    prints = {key: info.get(key) for key in FINGERPRINTS}
-    prints["test"] = name if protocol == PLAIN.name else None
-    absent = [key for key in WORK_FIELDS if key not in info and not (key in AXES and AXES[key].late)]
-    case = blank | stated | {"device": "", "protocol": protocol}
-    return wire.from_json(Work, prints | {"case": case, "unrecorded": absent})
+    params = checked(info.get("params") or {}, _Params, f"{place}.params")
+    axes = {"device": "", "protocol": protocol, "latency": bool(info.get("latency")), "params": params}
+    case = checked(blank | stated | axes, Case, place)
+    absent = [key for key in WORK_FIELDS if key not in info]
+    test = name if protocol == PLAIN.name else None
+    return checked(stated | {"case": case, "test": test, "unrecorded": absent}, Work, place)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +13,19 @@ from stepbench.core import wire
 from stepbench.core.cases.axes import AXES, MODES
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.protocol import Protocol
-from stepbench.core.errors import Status
+from stepbench.core.errors import Status, UsageError
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement, Setup
 from stepbench.core.results.run import Outcome, Run
 from stepbench.core.results.work import UNKNOWN
 from stepbench.store.format import extra_info
 
+# In one file or folder of one device. The most that is published is 1,500.
+MAX_RESULTS = 10_000
 STATED_BATCH = "the batch size was stated with --batch-size; the files do not record it"
+
+# No other tool has these axes, so its results have their defaults.
+_ONLY_OURS = ("quantize", "latency", "params")
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class Imported:
             replace(self.setup, device=case.device, unit=self.setup.unit if case.batch_size else None)
         )
         known = [key for key in ("mode", "precision", "batch_size") if getattr(case, key) not in (UNKNOWN, 0)]
-        for key in ("model", "protocol", "world_size", *known, *self.recorded):
+        for key in ("model", "protocol", "world_size", *_ONLY_OURS, *known, *self.recorded):
             applies = case.mode not in MODES or case.mode in AXES[key].modes
             info[key] = getattr(case, key) if applies else None
         if case.batch_size:
@@ -77,7 +83,14 @@ def runs(
     environment: Environment = Environment(),  # noqa: B008
     started: datetime | None = None,
 ) -> list[Run]:
-    return split_repeats(Run(list(outcomes), _stated(environment), path, started), tool)
+    taken = list(itertools.islice(outcomes, MAX_RESULTS + 1))
+    check_count(len(taken), path)
+    return split_repeats(Run(taken, _stated(environment), path, started), tool)
+
+
+def check_count(results: int, path: Path) -> None:
+    if results > MAX_RESULTS:
+        raise UsageError(f"{path}: holds more than the limit of {MAX_RESULTS:,} results")
 
 
 def split_repeats(run: Run, tool: Protocol) -> list[Run]:

@@ -16,8 +16,7 @@ from stepbench.core.results.run import Outcome, Run
 from stepbench.core.results.work import UNKNOWN
 from stepbench.store.importers import imported
 from stepbench.store.importers.imported import Imported
-from stepbench.store.importers.sheets.lines import Line
-from stepbench.store.importers.sheets.rows import Row, column_name, read_rows
+from stepbench.store.importers.sheets import Line, Row, column_name, read_rows
 
 MODES = {"infer": "eval", "train": "train"}
 COLUMNS = ("step time", "samples per sec", "batch size", "img size")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -16,14 +17,12 @@ from stepbench.core.errors import Status, UsageError
 from stepbench.core.results.measurement import Measurement, Setup
 from stepbench.core.results.run import Outcome, Run
 from stepbench.core.results.work import UNKNOWN
-from stepbench.store.files import JsonFile
 from stepbench.store.format import extra_info, schema
 from stepbench.store.format.reader import safe_environment
 from stepbench.store.importers import imported
 from stepbench.store.importers.imported import Imported
 
 LATENCY = "_latency"
-METRICS_KEYS = ("environ", "metrics")
 _DEVICE = r"(?P<device>(?:cpu|cuda|mps|xpu|hpu)(?::\d+)?)"
 _ID = re.compile(
     rf"test_(?P<mode>train|eval|generate)\[(?P<model>.+)-{_DEVICE}(?:-(?P<backend>\w+)(?P<rest>(?:-[\w:.]+)*))?\]"
@@ -62,9 +61,14 @@ def converted(test: Measurement, stated_batch: int | None) -> Measurement:
     return replace(test, name=made.name, work=made.work, setup=made.setup, warnings=made.warnings)
 
 
-def metrics_runs(file: JsonFile, stated_batch: int | None) -> tuple[list[Run], list[str]]:
+def is_metrics(content: Any) -> bool:
+    return isinstance(content, dict) and "environ" in content and "metrics" in content
+
+
+def metrics_runs(content: Any, path: Path, stated_batch: int | None) -> tuple[list[Run], list[str]]:
     """Also returns the metrics that are not latencies, and so were not read."""
-    document: _Metrics = file.decode(_Metrics)
+    document = schema.checked(content, _Metrics)
+    imported.check_count(len(document.metrics), path)
     card = document.environ.get("device")
     outcomes, others = [], []
     for key, value in document.metrics.items():
@@ -77,10 +81,8 @@ def metrics_runs(file: JsonFile, stated_batch: int | None) -> tuple[list[Run], l
         else:
             others.append(key)
     if not outcomes:
-        raise UsageError(f"{file.path}: none of its metrics ends in {LATENCY} or metric=latencies")
-    return imported.split_repeats(
-        Run(outcomes, safe_environment(document.environ), file.path), TORCHBENCH
-    ), others
+        raise UsageError(f"{path}: none of its metrics ends in {LATENCY} or metric=latencies")
+    return imported.split_repeats(Run(outcomes, safe_environment(document.environ), path), TORCHBENCH), others
 
 
 def _from_key(key: str) -> Imported | None:
@@ -148,7 +150,7 @@ def _nameless(name: str, milliseconds: Any) -> Outcome:
 
 def _failure(milliseconds: Any) -> tuple[Status, str] | None:
     """In place of a time, there may be an error's text."""
-    if not schema.misfit(milliseconds, schema.Positive):
+    if not schema.misfit(lambda value: schema.checked(value, schema.Positive), milliseconds):
         return None
     status: Status = "skipped" if milliseconds in _NOT_TRIED else "invalid"
     return status, f"its latency is {milliseconds!r:.300}, not a positive number"

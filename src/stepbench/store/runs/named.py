@@ -12,9 +12,6 @@ from stepbench.core.results.run import Outcome, Run
 from stepbench.store.runs.storage import DEFAULT_STORAGE, Storage
 from stepbench.store.sources import read_sources
 
-# A file with one of these endings that was passed over may have held a case.
-RESULT_ENDINGS = (".json", ".csv", ".tsv")
-
 
 def one_run(
     named: str | Path | Run | Sequence[Measurement],
@@ -31,15 +28,15 @@ def one_run(
     if not isinstance(named, str | Path):
         return Run([Outcome(each.name, "measured", measurement=each) for each in named]), []
     path = _located(Path(named), storage)
-    sources = read_sources([path], batch_size)
+    # The two sides' files have different names, so those cannot stand for a model.
+    sources = read_sources([path], batch_size, unnamed=None if path.is_dir() else "unnamed")
     outcomes = [outcome for run in sources.runs for outcome in run.outcomes]
     if len({outcome.name for outcome in outcomes}) < len(outcomes):
         raise UsageError(
             f"{path} holds several results for the same case; name one run, or use `stepbench report`"
         )
-    unread = [(file, why) for file, why in sources.ignored if file.resolve() not in sources.files]
-    for file, why in unread if strict else ():
-        if file.suffix.lower() in RESULT_ENDINGS and why != "hidden" and not why.startswith("not a "):
+    for file, why in sources.ignored if strict else ():
+        if file in sources.may_hold_results:
             raise UsageError(f"{file}: {why}; a gate needs every result, so mend it or move it away")
     complete = all(run.complete for run in sources.runs)
     run = replace(sources.runs[0], outcomes=outcomes, path=path, complete=complete)

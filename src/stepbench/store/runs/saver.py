@@ -12,8 +12,8 @@ from typing import Any
 
 from stepbench.core.errors import UsageError
 from stepbench.core.results.run import Outcome, Run
-from stepbench.store.files import check_writable, json_bytes
-from stepbench.store.format import writer
+from stepbench.store.files import STREAMS, check_writable, json_bytes, read_json, strict
+from stepbench.store.format import reader, writer
 from stepbench.store.outputs import Kind, check_output, write_output
 from stepbench.store.runs import index
 from stepbench.store.runs.journal import Header, Journal
@@ -65,11 +65,8 @@ class Saver:
         """Save, and say whether that worked."""
         saved = True
         if path := self._json_path:
-            good = run.complete and run.measurements and not run.gate_failed
-            if path.resolve() in baseline_files and not (good and not any(o.failed for o in run.outcomes)):
-                self.messages.append(f"{path.name} is the baseline, and only a run that passes replaces it")
-                path = path.with_suffix(".failed.json")
-            saved &= self._try(path, lambda: _written(path, document))
+            is_baseline = path.resolve() in baseline_files
+            saved &= self._try(path, lambda: self._replace(path, run, document, is_baseline))
         if self._save_as:
             saved &= self._try(self._storage.root, lambda: self._store(document))
         if not (self._save_as and saved):
@@ -100,6 +97,19 @@ class Saver:
             check_writable(self._storage.root)
             return self._storage.notes
         return scratch_storage().notes
+
+    def _replace(self, path: Path, run: Run, document: dict[str, Any], is_baseline: bool) -> Path:
+        """No result is lost but to a newer one, or to `--accept`. Returns where the run went."""
+        passed = run.complete and not run.gate_failed and not any(outcome.failed for outcome in run.outcomes)
+        if is_baseline and not (passed and document["benchmarks"]):
+            self.messages.append(f"{path.name} is the baseline, and only a run that passes replaces it")
+            return _written(path.with_suffix(".failed.json"), document)
+        if is_baseline:
+            return _written(path, _with_other_cases(document, run, path))
+        if not document["benchmarks"] and _holds_results(path):
+            self.messages.append(f"nothing was measured, so {path.name} keeps its results")
+            return _written(path.with_suffix(".failed.json"), document)
+        return _written(path, document)
 
     def _store(self, document: dict[str, Any]) -> Path:
         path = self.journal.partial_file
@@ -136,6 +146,26 @@ def scratch_storage() -> Storage:
     except (KeyError, OSError):  # a container's user may have no name
         user = "user"
     return Storage(str(Path(tempfile.gettempdir()) / f"stepbench-{user}"))
+
+
+def _with_other_cases(document: dict[str, Any], run: Run, baseline: Path) -> dict[str, Any]:
+    """The baseline keeps the cases that this run did not measure, unless their absence was accepted."""
+    before, now = read_json(baseline), strict(document)
+    names = {measurement.name for measurement in reader.parse_run(before, baseline).measurements}
+    names -= {outcome.name for outcome in run.outcomes if outcome.measurement or run.accepted}
+    # A plain test is known by its full name, as its short one depends on the others in the file.
+    renewed = {entry.get("fullname") or entry["name"] for entry in now["benchmarks"]}
+    for name, entry in zip(reader.entry_names(before), before["benchmarks"], strict=True):
+        if (entry.get("fullname") or entry["name"]) in renewed:
+            names.discard(name)
+    return writer.with_results_of(now, before, names) if names else document
+
+
+def _holds_results(path: Path) -> bool:
+    try:
+        return path not in STREAMS and bool(reader.read_run(path).measurements)
+    except UsageError:
+        return False
 
 
 def _written(path: Path, document: dict[str, Any]) -> Path:

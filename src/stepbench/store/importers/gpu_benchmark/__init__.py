@@ -1,1 +1,0 @@
-"""The result folders of pytorch-gpu-benchmark."""

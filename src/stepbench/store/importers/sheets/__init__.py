@@ -1,1 +1,0 @@
-"""CSV files, however a spreadsheet saved them."""
