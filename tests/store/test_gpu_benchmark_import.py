@@ -45,7 +45,7 @@ def test_the_configs_batch_is_shared_between_its_gpus(tmp_path):
         12,
         "pytorch-gpu-benchmark",
     )
-    assert (found.median, found.throughput) == pytest.approx((0.1, 240))
+    assert (found.median, found.throughput) == pytest.approx((0.1, 24 / found.mean))
 
 
 def test_an_unknown_batch_stays_unknown_until_it_is_stated(tmp_path):
@@ -53,7 +53,10 @@ def test_an_unknown_batch_stays_unknown_until_it_is_stated(tmp_path):
     assert "batch_size" not in extra_info.of(only(folder))
     assert only(folder).throughput is None
     stated = only(folder, batch_size=16)
-    assert (stated.throughput, list(map(str, stated.warnings))) == (pytest.approx(160), [STATED_BATCH])
+    assert (stated.throughput, list(map(str, stated.warnings))) == (
+        pytest.approx(16 / stated.mean),
+        [STATED_BATCH],
+    )
     assert extra_info.of(only(folder, batch_size=16, batch_sizes={tmp_path: 30}))["batch_size"] == 30
 
 

@@ -29,7 +29,7 @@ EXTRA_INFO = (
     *("domain", "libraries", "switches", "unit"),
 )
 COMPARISON = (
-    *("verdict", "method", "statistic", "threshold", "gated", "ratio", "low", "high", "margin"),
+    *("verdict", "method", "statistic", "threshold", "gated", "time_gated", "ratio", "low", "high", "margin"),
     *("baseline_median", "baseline_samples", "baseline_drift", "since_accepted"),
     *("steps_in_a_row", "outputs_compared", "operators"),
 )
