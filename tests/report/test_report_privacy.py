@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -58,7 +57,7 @@ def test_a_host_named_like_a_result_changes_no_result(tmp_path, host):
     run_command(path, "-o", tmp_path / "copy.json", "--share")
     copy = read_run(tmp_path / "copy.json")
     (before,), (after,) = read_run(path).measurements, copy.measurements
-    assert (replace(after, stats={}), copy.environment["node"]) == (before, "<host1>")
+    assert (after, copy.environment["node"]) == (before, "<host1>")
 
 
 @pytest.mark.parametrize(

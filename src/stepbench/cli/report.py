@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stepbench.core.collector import collector_paused
 from stepbench.core.errors import UsageError
 from stepbench.report.escape import one_line
 from stepbench.store.files import json_bytes
@@ -57,6 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
 
 
+@collector_paused()  # a history is millions of objects and no cycle
 def main(args: argparse.Namespace) -> int:
     from stepbench.report.page.content import build_report
     from stepbench.store.sources import read_sources

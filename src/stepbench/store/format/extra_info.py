@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+
+import msgspec
 
 from stepbench.core import wire
 from stepbench.core.cases.case import Case
@@ -13,15 +16,14 @@ from stepbench.core.results.measurement import Measurement, Setup
 from stepbench.core.results.metrics import Metrics
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.core.results.work import FINGERPRINTS, UNKNOWN, WORK_FIELDS, Work
-from stepbench.store.format.schema import checked, known
+from stepbench.store.format.schema import Mismatch, checked, known
 
 # Saved as null where they are unknown. Other metrics are then left out.
 ALWAYS_SAVED = ("peak_memory_bytes", "flops_per_step")
 _Params = dict[str, str | int | float | bool | None]
-_TYPED = {*WORK_FIELDS, *(field.name for field in (*fields(Setup), *fields(Metrics))), "comparison"} - {
-    "params"
-}
-_KEYS = {*_TYPED, "params", "warnings"}
+_DESCRIBING = (*WORK_FIELDS, *(field.name for field in fields(Setup)))
+_MEASURED = {*(field.name for field in fields(Metrics)), "comparison"}
+_KEYS = {*_DESCRIBING, *_MEASURED, "warnings"}
 
 
 def parse(
@@ -33,8 +35,14 @@ def parse(
     place: str = "extra_info",
 ) -> Measurement:
     """Raises `Mismatch`, which names the key at `place`."""
-    stated = known({key: value for key, value in info.items() if key in _TYPED}, place)
-    work = _work(name, info, stated, place)
+    description = {key: info[key] for key in _DESCRIBING if key in info}
+    if "latency" in info:
+        description["latency"] = bool(info["latency"])
+    try:
+        work, setup = _described(name, msgspec.json.encode(description))
+    except Mismatch as error:
+        raise Mismatch(f"{place}.{str(error).lstrip('.')}") from None
+    stated = known({key: value for key, value in info.items() if key in _MEASURED}, place)
     if isinstance(stated.get("latency"), bool):  # a switch, until its percentiles take its place
         del stated["latency"]
     comparison, warnings = stated.get("comparison"), info.get("warnings")
@@ -43,7 +51,7 @@ def parse(
         samples,
         steps_per_sample,
         work=work,
-        setup=checked(stated, Setup, place),
+        setup=setup,
         metrics=checked(stated, Metrics, place),
         warnings=list(map(CaseWarning.parse, checked(warnings or [], list[str], f"{place}.warnings"))),
         comparison=checked(comparison, Comparison, f"{place}.comparison") if comparison else None,
@@ -70,12 +78,15 @@ def of_work(work: Work) -> wire.Json:
     return {key: value for key, value in stated.items() if key not in work.unrecorded}
 
 
-def _work(name: str, info: wire.Json, stated: wire.Json, place: str) -> Work:
+@functools.lru_cache(4096)
+def _described(name: str, description: bytes) -> tuple[Work, Setup]:
+    """A history repeats these in every run, so its results share them."""
+    info = msgspec.json.decode(description)
+    absent = [key for key in WORK_FIELDS if key not in info]
+    params = checked(info.pop("params", None) or {}, _Params, "params")
+    stated = known(info, "")
     protocol = stated.get("protocol") or (OWN if stated.get("model") else PLAIN).name
     blank = {"model": name, "mode": UNKNOWN, "precision": UNKNOWN, "batch_size": 0}
-    params = checked(info.get("params") or {}, _Params, f"{place}.params")
-    axes = {"device": "", "protocol": protocol, "latency": bool(info.get("latency")), "params": params}
-    case = checked(blank | stated | axes, Case, place)
-    absent = [key for key in WORK_FIELDS if key not in info]
+    case = checked(blank | stated | {"device": "", "protocol": protocol, "params": params}, Case)
     test = name if protocol == PLAIN.name else None
-    return checked(stated | {"case": case, "test": test, "unrecorded": absent}, Work, place)
+    return checked(stated | {"case": case, "test": test, "unrecorded": absent}, Work), checked(stated, Setup)

@@ -44,7 +44,7 @@ def parse_run(content: Any, path: Path) -> Run:
         )
     try:
         return _run(schema.checked(content, schema.Document), path)
-    except schema.Mismatch as error:
+    except (schema.Mismatch, RecursionError) as error:
         raise UsageError(f"{path}: damaged: {error}") from None
 
 
@@ -121,7 +121,8 @@ def _plain(info: dict[str, Any]) -> dict[str, Any]:
 def _measurement(name: str, stats: schema.Stats, info: dict[str, Any], place: str) -> Measurement:
     if not stats.data and not stats.median:
         raise schema.Mismatch(f"{name} has neither samples nor a median")
-    summary = {key: value for key in SUMMARY_FIELDS if (value := getattr(stats, key)) is not None}
+    wanted = () if stats.data else SUMMARY_FIELDS
+    summary = {key: value for key in wanted if (value := getattr(stats, key)) is not None}
     if "rounds" in summary:
         summary["rounds"] = int(summary["rounds"])
     return extra_info.parse(name, stats.data or [], info, stats.iterations or 1, summary, place)
