@@ -246,24 +246,47 @@ def test_a_commit_runs_its_own_benchmark_or_else_ours(tree):
 
     def function(name):
         place = {"module": "tests.test_a", "import_paths": (str(tree),)}
-        return built.benchmark(ModelSpec(name, str(tree / "tests/test_a.py"), function=name, **place))
+        launcher = FakeLauncher(has_benchmark=lambda spec: spec["function"] == "test_old")
+        return built.benchmark(
+            ModelSpec(name, str(tree / "tests/test_a.py"), function=name, **place), launcher
+        )
 
     own = function("test_old").spec
     assert (own.path, own.import_paths) == (str(checkout / "tests/test_a.py"), (str(checkout),))
     for lent in (function("test_added"), built.benchmark(ModelSpec("added", str(tree / "models/added.py")))):
-        assert Path(lent.spec.path).is_relative_to(checkout) and "ran ours" in lent.notes[0]
+        assert Path(lent.spec.path).is_relative_to(checkout) and "has no benchmark" in lent.notes[0]
         assert lent.explain(CaseFailed("error", "ImportError")).status == "skipped"
     assert function("test_added").spec.module == f"tests.{Path(function('test_added').spec.path).stem}"
+
+
+@pytest.mark.slow
+def test_a_worker_tells_whether_a_commit_has_a_benchmark(tree):
+    decorated = (
+        "import stepbench\nclass Base:\n    @stepbench.benchmark\n    def test_inherited(self, case): ..."
+    )
+    tests = (
+        "from base import Base\nclass TestA(Base):\n    def test_plain(self, benchmark): ...  # test_absent"
+    )
+    commit(tree, {"base.py": decorated, "test_a.py": tests, "test_broken.py": "def"})
+    built = make("git:main")
+    with built.launcher({}, 60) as launcher:
+
+        def is_own(file, name):
+            spec = ModelSpec(name, str(tree / file), function=f"TestA.{name}", import_paths=(str(tree),))
+            return not built.benchmark(spec, launcher).borrowed
+
+        assert is_own("test_a.py", "test_inherited") and is_own("test_broken.py", "test_any")
+        assert not is_own("test_a.py", "test_plain") and not is_own("test_a.py", "test_absent")
 
 
 @pytest.mark.parametrize(
     ("file", "imported", "verdict", "words"),
     [
         ("models/old.py", "theirs", "slower", "the other side "),
-        ("models/old.py", "ours", "incomparable", "it loaded net.py from our tree"),
-        ("models/added.py", "theirs", "slower", "ran ours on its own code"),
-        ("fresh/added.py", "ours", "incomparable", "it loaded net.py from our tree"),
-        ("fresh/added.py", "theirs", "slower", "ran ours on its own code"),
+        ("models/old.py", "ours", "incomparable", "it loaded net.py from the working tree"),
+        ("models/added.py", "theirs", "slower", "ran on the baseline's code"),
+        ("fresh/added.py", "ours", "incomparable", "it loaded net.py from the working tree"),
+        ("fresh/added.py", "theirs", "slower", "ran on the baseline's code"),
         ("models/added.py", None, "new", "runs none of its code"),
     ],
 )

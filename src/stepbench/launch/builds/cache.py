@@ -111,7 +111,7 @@ class Entry:
 
 def entries() -> list[Entry]:
     """The least recently used first. Nothing else in the folder is ours to list or remove."""
-    found = [
+    present = [
         Entry(path) for kind in KINDS for path in root().glob(f"{kind}-{'[0-9a-f]' * 12}") if path.is_dir()
     ]
-    return sorted(found, key=lambda entry: entry.last_used)
+    return sorted(present, key=lambda entry: entry.last_used)

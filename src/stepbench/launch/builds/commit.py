@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import os
-import re
 import shlex
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from stepbench.catalog.registry import Catalog
@@ -75,18 +75,19 @@ class Commit(Build):
 
 def _torch_version() -> list[str]:
     """An extension that was compiled against one torch does not load in another."""
-    return [each.version for each in importlib.metadata.distributions(name="torch")]
+    return [torch.version for torch in importlib.metadata.distributions(name="torch")]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Checkout(BuildEnvironment):
     commit: Commit
     paths: PathMap
+    _has_benchmark: dict[ModelSpec, bool] = field(default_factory=dict, compare=False)
 
     def launcher(self, variables: Mapping[str, str], timeout: float) -> Launcher:
-        """It starts in the checkout, so that a relative path does not lead it to our files."""
+        """It starts in the checkout, so that a relative path does not lead it to the candidate's files."""
         here = self.paths.of(Path.cwd().resolve())
-        folder = next(each for each in (here, *here.parents) if each.is_dir())
+        folder = next(folder for folder in (here, *here.parents) if folder.is_dir())
         script = self.paths.checkout.parent / f"python-{cache.digest([self.python, folder])}"
         text = f'#!/bin/sh\ncd {shlex.quote(str(folder))} && exec {shlex.quote(self.python)} "$@"\n'
         if not os.access(script, os.X_OK):
@@ -96,53 +97,57 @@ class Checkout(BuildEnvironment):
         return BuildEnvironment(str(script), self.variables).launcher(variables, timeout)
 
     def benchmark(self, spec: ModelSpec, launcher: Launcher | None = None) -> BuildTarget:
+        """The commit's own version of it, or else the candidate's, on the commit's code."""
         path, paths = Path(spec.path).resolve(), self.paths
         roots = tuple(root for folder in spec.import_paths for root in paths.roots(folder))
-        if own := self._own_version(spec, path):
-            return CommitTarget(replace(own, import_paths=roots), checkout=self)
+        moved = replace(spec, path=str(paths.of(path)), import_paths=roots)
+        if paths.holds(path) and (own := self._own_version(moved, launcher)):
+            return CommitTarget(own, checkout=self)
         if (self.commit.replay or self.commit.changes) and (
             paths.holds(path) or not path.is_relative_to(suite_root())
         ):
             raise UsageError(f"git did not track the benchmark {spec.name} when the baseline was saved")
-        note = f"the other side has no benchmark {spec.name}, so it ran ours on its own code"
-        if paths.holds(path) and self._has(path.parent):
-            # Among its own neighbours, under a name that no file of the commit can import by accident.
+        note = f"the baseline has no benchmark {spec.name}, so the candidate's ran on the baseline's code"
+        if paths.holds(path) and paths.of(path.parent).is_dir():
+            # Among its own neighbours, under a name that neither pytest nor an import finds by accident.
             source = path.read_bytes()
-            copy = paths.of(path).with_name(f"_ours_{cache.digest(source)}_{path.name}")
+            copy = paths.of(path).with_stem(f"_candidate_{path.stem}_{cache.digest(source)}")
             with cache.writing(self.commit.label):
                 write_atomically(copy, source)
             module = spec.module and "".join((*spec.module.rpartition(".")[:2], copy.stem))
-            spec = replace(spec, path=str(copy), module=module, import_paths=roots)
-            return CommitTarget(spec, (note,), checkout=self, borrowed=copy)
+            return CommitTarget(
+                replace(moved, path=str(copy), module=module), (note,), checkout=self, borrowed=copy
+            )
         spec = replace(spec, import_paths=tuple(dict.fromkeys((*roots, *spec.import_paths))))
         borrowed = path.parent if paths.holds(path) else path
         return CommitTarget(spec, (note,), checkout=self, borrowed=borrowed)
 
-    def _has(self, path: Path) -> bool:
-        """By git's word, or as a submodule's file."""
-        return self.commit.repository.has(self.commit.id, path) or self.paths.of(path).exists()
-
-    def _own_version(self, spec: ModelSpec, path: Path) -> ModelSpec | None:
-        if not self.paths.holds(path):
-            return None
-        theirs = self.paths.of(path)
+    def _own_version(self, spec: ModelSpec, launcher: Launcher | None) -> ModelSpec | None:
+        """If the commit's file is broken it is still the commit's own, so that the failure is reported."""
+        path = Path(spec.path)
         if spec.function == ModelSpec.function and not spec.module and ":" not in spec.name:
-            try:
-                listed = Catalog([str(theirs.parent)]).models.get(spec.name.lower())
-            except UsageError:  # no such folder, or one that holds the suite's own names
-                pass
-            else:
-                return listed if listed and Path(listed.path).parent == theirs.parent else None
-        name = re.escape(spec.function.rpartition(".")[2])
-        has_it = theirs.is_file() and re.search(rf"\b{name}\b".encode(), theirs.read_bytes())
-        return replace(spec, path=str(theirs)) if has_it else None
+            with contextlib.suppress(UsageError):
+                listed = Catalog([str(path.parent)]).models.get(spec.name.lower())
+                own = listed and Path(listed.path).parent == path.parent
+                return replace(listed, import_paths=spec.import_paths) if listed and own else None
+        if not path.is_file():
+            return None
+        if spec.function == ModelSpec.function:
+            return spec
+        if spec not in self._has_benchmark:
+            self._has_benchmark[spec] = True
+            # Only an import can tell: it may be inherited, or be a plain test of the same name.
+            with contextlib.suppress(CaseFailed, UsageError), contextlib.ExitStack() as own_launcher:
+                launcher = launcher or own_launcher.enter_context(self.launcher({}, 0))
+                self._has_benchmark[spec] = launcher.ask("has_benchmark", spec=asdict(spec))
+        return spec if self._has_benchmark[spec] else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class CommitTarget(BuildTarget):
     checkout: Checkout = field(repr=False)
     borrowed: Path | None = None
-    """The file or folder of ours that it runs, having none of its own."""
+    """The candidate's file or folder that it runs, having none of its own."""
 
     def verify_imports(self, imported: set[str]) -> None:
         paths, borrowed = self.checkout.paths, self.borrowed
@@ -152,17 +157,16 @@ class CommitTarget(BuildTarget):
         leaked = list(filter(paths.holds, files))
         its_own = [path for path in map(paths.of, files) if path.is_relative_to(paths.checkout)]
         if borrowed and not any(path.exists() and path.stat().st_size for path in its_own):
-            raise CaseFailed("skipped", "it lacks the benchmark, and ours runs none of its code")
+            raise CaseFailed("skipped", "it lacks the benchmark, and the candidate's runs none of its code")
         for path in leaked:
             raise CaseFailed(
                 "invalid",
-                f"it loaded {path.relative_to(paths.tree)} from our tree, so it is refused; if that file is "
-                "built, give a build command, and if the code puts a fixed folder on sys.path, make it relative",
+                f"it loaded {path.relative_to(paths.tree)} from the working tree, so it is refused; if that file "
+                "is built, give a build command, and if the code puts a fixed folder on sys.path, make it relative",
             )
 
     def explain(self, failure: CaseFailed) -> CaseFailed:
         if self.borrowed and failure.status == "error":
-            return CaseFailed(
-                "skipped", f"it lacks the benchmark, and ours fails on its code ({failure.reason})"
-            )
+            reason = f"it lacks the benchmark, and the candidate's fails on its code ({failure.reason})"
+            return CaseFailed("skipped", reason)
         return failure

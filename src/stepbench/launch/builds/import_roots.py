@@ -1,4 +1,4 @@
-"""The folders of a checkout that stand for those from which our side imports the repository's packages."""
+"""The folders of a checkout that stand for those from which the candidate imports the repository's packages."""
 
 from __future__ import annotations
 
@@ -23,7 +23,9 @@ class PathMap:
 
     def holds(self, path: Path) -> bool:
         """Whether it is the user's own, and not part of an environment or cache that is kept in the tree."""
-        kept = [each for each in (Path(sys.prefix).resolve(), cache.root()) if self.tree in each.parents]
+        kept = [
+            folder for folder in (Path(sys.prefix).resolve(), cache.root()) if self.tree in folder.parents
+        ]
         installed = {"site-packages", "dist-packages"} & set(path.parts)
         return path.is_relative_to(self.tree) and not installed and not any(map(path.is_relative_to, kept))
 
@@ -32,17 +34,17 @@ class PathMap:
 
     def roots(self, folder: str) -> list[str]:
         """The commit may be from before a move to or from a src layout."""
-        ours = Path(folder).resolve()
-        found = [theirs := self.of(ours)]
-        if theirs != ours and ours.name == "src" and not theirs.exists():
-            found.append(theirs.parent)
-        if (theirs / "src").is_dir() and not (ours / "src").exists():
-            found.append(theirs / "src")
-        return list(map(str, found))
+        in_tree = Path(folder).resolve()
+        roots = [in_checkout := self.of(in_tree)]
+        if in_checkout != in_tree and in_tree.name == "src" and not in_checkout.exists():
+            roots.append(in_checkout.parent)
+        if (in_checkout / "src").is_dir() and not (in_tree / "src").exists():
+            roots.append(in_checkout / "src")
+        return list(map(str, roots))
 
     def python_path(self) -> str:
         given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-        inside = [each for each in _workers_path() if self.holds(Path(each).resolve())]
+        inside = [folder for folder in _workers_path() if self.holds(Path(folder).resolve())]
         folders = [root for folder in (*given, *inside) for root in self.roots(folder)]
         return os.pathsep.join(dict.fromkeys([*folders, *self._installed_roots()]))
 
@@ -52,12 +54,12 @@ class PathMap:
 
     def installed(self) -> Iterator[tuple[importlib.metadata.Distribution, Path, bool]]:
         """Each distribution that was installed from the tree, its folder, and whether it is editable."""
-        for each in importlib.metadata.distributions():
-            origin = json.loads(each.read_text("direct_url.json") or "{}")
+        for distribution in importlib.metadata.distributions():
+            origin = json.loads(distribution.read_text("direct_url.json") or "{}")
             if "dir_info" in origin:
                 path = urllib.request.url2pathname(urllib.parse.urlparse(origin["url"]).path)
                 if self.holds(project := Path(path).resolve()):
-                    yield each, project, bool(origin["dir_info"].get("editable"))
+                    yield distribution, project, bool(origin["dir_info"].get("editable"))
 
     def _installed_roots(self) -> Iterator[str]:
         """For installs that leave nothing on the path: a copy, or an import hook."""
@@ -72,6 +74,6 @@ class PathMap:
 
 def _workers_path() -> list[str]:
     """This process's own has gained the current folder, and pytest's."""
-    script = "import json, sys; print(json.dumps([each for each in sys.path if each]))"
+    script = "import json, sys; print(json.dumps([folder for folder in sys.path if folder]))"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     return list(json.loads(done.stdout.splitlines()[-1]))

@@ -160,11 +160,6 @@ class Repository:
             raise UsageError(f"{good[:10]} is not an ancestor of {bad[:10]}; {remedy}")
         return [good, *git(self.tree, "rev-list", "--first-parent", "--reverse", f"{good}..{bad}").split()]
 
-    def has(self, commit: str, path: Path) -> bool:
-        return path == self.tree or bool(
-            git(self.tree, "ls-tree", commit, "--", f":(literal){path.relative_to(self.tree).as_posix()}")
-        )
-
     def submodules(self, commit: str) -> dict[str, str]:
         """The commit of each, at any depth, by path. One that the user has not checked out is left out."""
         commits = {}

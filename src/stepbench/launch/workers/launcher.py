@@ -128,12 +128,12 @@ class Launcher:
     @cached_property
     def environment(self) -> dict[str, Any]:
         try:
-            found: dict[str, Any] = self.ask("environment")
+            answer: dict[str, Any] = self.ask("environment")
         except OSError as error:
             raise UsageError(f"cannot run {self.python}: {error.strerror}") from None
         except CaseFailed as failure:
             raise UsageError(f"{self.python} cannot run torch: {failure.reason}") from None
-        return found
+        return answer
 
     @cached_property
     def machine(self) -> Environment:
@@ -145,10 +145,10 @@ class Launcher:
 
     def describe(self, spec: ModelSpec) -> dict[str, Any]:
         try:
-            found: dict[str, Any] = self.ask("describe", spec=asdict(spec))
+            answer: dict[str, Any] = self.ask("describe", spec=asdict(spec))
         except CaseFailed as failure:
             raise UsageError(f"{spec.name}: {failure.reason}") from None
-        return found
+        return answer
 
     def _new_worker(self, case: Case | None, libraries: Sequence[str]) -> Worker:
         if self.in_process:
