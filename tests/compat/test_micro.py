@@ -86,6 +86,7 @@ def free_port():
         return listener.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_alone_with_every_output(folder, micro_here):
     flags = "--batch-size 6 --opt-step 2 --kineto --autograd_profiler --flops-prof-step 10 --output-dir a/b"
     context = "{'backend': 'aot_eager', 'fullgraph': 'True'}"
@@ -102,6 +103,7 @@ def test_alone_with_every_output(folder, micro_here):
     assert (folder / "a/b/benchmark_summary.csv").read_text().count("\n") == 2
 
 
+@pytest.mark.slow
 def test_the_flags_whose_meaning_that_script_changed(folder, micro_here):
     out, _ = micro_here("--output-file first --kineto --profiler-output profile --throughput-first")
     assert [line.split()[0] for line in out.splitlines()[-2:]] == ["Throughput", "Time"]
@@ -126,6 +128,7 @@ def test_where_the_trace_goes(flags, traces):
     assert [path.as_posix() for path in files.traces(()).values()] == traces
 
 
+@pytest.mark.slow
 def test_it_warns_as_a_sweep_does_and_advises_only_its_own_flags(micro_here, monkeypatch):
     monkeypatch.setattr(BenchmarkRunner, "measure", lambda bench: bench.finish([0.1, 0.1, 0.2, 0.9]))
     _, err = micro_here("")
@@ -141,12 +144,14 @@ def test_it_warns_as_a_sweep_does_and_advises_only_its_own_flags(micro_here, mon
         ("KeyboardInterrupt", 2, "interrupted"),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_prints_and_saves_no_result(folder, micro_here, error, code, words):
     (folder / "models/tiny.py").write_text(f"import stepbench\ndef build(case): raise {error}")
     out, err = micro_here("--csv-file r.csv", code)
     assert out == "" and err.splitlines()[-1].endswith(words) and not (folder / "r.csv").exists()
 
 
+@pytest.mark.slow
 def test_ranks_launched_by_hand_meet_those_that_have_torchruns_variables(folder):
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), **NO_GPU}
     flags = "--distributed_dataparallel --rank 0 --world-size 2 --dist-backend nccl --dist-url env://"
@@ -177,6 +182,7 @@ def one_invocation():
 
 
 @needs_fake_gpu
+@pytest.mark.slow
 def test_on_gpus_a_process_for_each_device_id_and_dataparallel(folder):
     (folder / "models/tiny.py").write_text(MODEL + WITHOUT_NCCL)
     common = ["micro", *TINY, "--mode", "inference"]
@@ -192,6 +198,7 @@ def test_on_gpus_a_process_for_each_device_id_and_dataparallel(folder):
     assert "WARNING: throttled: cuda:1" in result.err and "ROCTX markers" in result.out
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_ends_the_invocation(folder):
     result = python(folder, SCRIPT, *TINY, *one_invocation(), "--device_ids", "0,1", DIES=1, **NO_GPU)
     assert "rank 1" in result.expect(1).err.splitlines()[-1] and result.out == ""
@@ -199,7 +206,7 @@ def test_a_rank_that_dies_ends_the_invocation(folder):
 
 def test_the_summary_of_ranks():
     info = {"world_size": 2, "batch_size": 32, "precision": "fp32", "ranks": {"step_seconds": [0.1, 0.125]}}
-    assert summary.lines("resnet50", extra_info.parse("", [0.125], info), rank=0) == [
+    assert summary.lines("resnet50", extra_info.parse("", [0.1, 0.1, 0.175], info), rank=0) == [
         "OK: finished running benchmark..",
         "--------------------SUMMARY--------------------------",
         "Microbenchmark for network : resnet50",
@@ -220,7 +227,7 @@ def test_the_csv_is_appended_to_however_it_was_saved_and_names_stay_text(tmp_pat
     files.csv.touch()
     files.save(summary.Result(2, 32, 0.125))
     files.csv.write_text(files.csv.read_text(encoding="utf-8").strip(), encoding=encoding)
-    files.prepare(leader=True)
+    files.prepare(True, ())
     replace(files, name="a,b").save(summary.Result(1, 8, 0.5))
     assert list(csv.reader(files.csv.read_text(encoding="utf-8-sig").splitlines())) == [
         list(COLUMNS),

@@ -74,10 +74,7 @@ class Request:
             axes,
             values.count(args.batch_size, "--batch-size"),
             compile_options,
-            # Counting uses torch's profiler, which cannot run beside the one that the markers are for.
-            Budget(
-                math.ceil(steps / accumulate) if mode == "train" else steps, counts=not args.autograd_profiler
-            ),
+            Budget(math.ceil(steps / accumulate) if mode == "train" else steps, counts=False),
             values.seconds(args.case_timeout, "--case-timeout"),
             Files.named(args, network),
             args.flops_prof_step > 0,

@@ -22,7 +22,7 @@ class Result:
     @classmethod
     def overall(cls, measurement: Measurement) -> Result:
         case = measurement.work.case
-        return cls(case.world_size, case.batch_size, measurement.median)
+        return cls(case.world_size, case.batch_size, measurement.mean)
 
     @property
     def batch(self) -> int:
