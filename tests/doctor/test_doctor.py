@@ -10,7 +10,7 @@ from stepbench import CaseFailed
 from stepbench.cli.main import main
 from stepbench.core.messages import failures
 from stepbench.core.results.environment import Environment, SeenDevice
-from stepbench.doctor import gpus, host
+from stepbench.doctor import noise
 from stepbench.doctor.devices import DeviceReport
 from stepbench.launch import preflight
 from stepbench.launch.workers.launcher import Launcher
@@ -25,7 +25,7 @@ def doctor(monkeypatch, capsys):
 
     def run(launcher, *flags, code=0):
         monkeypatch.setattr("stepbench.cli.doctor.Launcher", lambda timeout: launcher)
-        monkeypatch.setattr(host, "WATCH_SECONDS", 0.01)
+        monkeypatch.setattr(noise, "WATCH_SECONDS", 0.01)
         assert main(["doctor", *flags]) == code
         return capsys.readouterr().out
 
@@ -48,6 +48,7 @@ def tree(root, files):
     return root
 
 
+@pytest.mark.slow
 def test_the_cpus_peaks_are_read_back(doctor, tmp_path, monkeypatch):
     monkeypatch.setattr(roofline, "SIDES", (32,))
     monkeypatch.setattr(roofline, "HOST_COPY_BYTES", 4096)
@@ -65,10 +66,11 @@ def test_the_cpus_peaks_are_read_back(doctor, tmp_path, monkeypatch):
     (tmp_path / "peaks.json").write_text(out)
     info = {"runtime": "cpu", "device_name": cpu["name"], "threads": 1, "precision": "fp32", "world_size": 1}
     result = extra_info.parse("case", [4.0], info | {"flops_per_step": rates["fp32"]})
-    assert Peaks.read(tmp_path / "peaks.json").annotate(result).info["share_of_peak"] == pytest.approx(0.25)
+    assert Peaks.read(tmp_path / "peaks.json").annotate(result).metrics.share_of_peak == pytest.approx(0.25)
 
 
 @needs_fake_gpu
+@pytest.mark.slow
 def test_a_hot_and_busy_card(tmp_path):
     options = {"fake_gpu": True, "PYTHONPATH": f"{ROOT / 'tests/fake-smi'}:{ROOT / 'src'}"}
     options |= {"FAKE_GPU_KERNEL_US": 100, "FAKE_GPU_MEMORY_MB": 64}
@@ -80,6 +82,7 @@ def test_a_hot_and_busy_card(tmp_path):
     assert f"{card} --lock-gpu-clocks=900,900" in fix and f"{card} --reset-gpu-clocks" in undo
 
 
+@pytest.mark.slow
 def test_cards_that_fail_crash_or_hang_are_reported(doctor):
     def try_kernels(device, threads):
         if device == "cuda:0":
@@ -101,6 +104,7 @@ def test_cards_that_fail_crash_or_hang_are_reported(doctor):
     assert [name for name, rate in flaky["matmul_flops_per_second"].items() if rate] == ["fp32", "tf32"]
 
 
+@pytest.mark.slow
 def test_rates_count_the_work_that_is_done(monkeypatch):
     monkeypatch.setattr(roofline, "_seconds", lambda kernel, device: 0.5)
     monkeypatch.setattr(roofline, "HOST_COPY_BYTES", 4096)
@@ -109,6 +113,7 @@ def test_rates_count_the_work_that_is_done(monkeypatch):
     assert roofline.copy_rates(torch.device("cpu"))["copy_bytes_per_second"] == 2 * 4096 / 0.5
 
 
+@pytest.mark.slow
 def test_a_kernel_with_a_wrong_answer_is_caught(monkeypatch):
     monkeypatch.setattr(roofline.precision, "set_switches", lambda case: None)
     monkeypatch.setattr(torch, "matmul", lambda a, b: a @ b * (a.dtype == torch.float64))
@@ -118,32 +123,32 @@ def test_a_kernel_with_a_wrong_answer_is_caught(monkeypatch):
 
 def test_what_cannot_be_read_is_unknown(tmp_path):
     findings = [
-        host.governor(tmp_path),
-        host.turbo(tmp_path),
-        host.smt(tmp_path),
-        host.cpu_limit(tmp_path, 4),
+        noise.governor(tmp_path),
+        noise.turbo(tmp_path),
+        noise.smt(tmp_path),
+        noise.cpu_limit(tmp_path, 4),
     ]
-    findings += gpus.noise(DeviceReport("cuda:0"), rocm=True)
+    findings += noise.of_gpu(DeviceReport("cuda:0"), rocm=True)
     assert {(finding.status, finding.fix) for finding in findings} == {("unknown", ())}
 
 
 @pytest.mark.parametrize(
     ("check", "files"),
     [
-        (host.governor, {f"cpufreq/policy{n}/scaling_governor": "powersave" for n in (0, 1)}),
+        (noise.governor, {f"cpufreq/policy{n}/scaling_governor": "powersave" for n in (0, 1)}),
         (
-            host.governor,
+            noise.governor,
             {
                 f"cpufreq/policy{n}/scaling_governor": g
                 for n, g in enumerate(["performance", "ondemand", "a b"])
             },
         ),
-        (host.turbo, {"intel_pstate/no_turbo": "0"}),
-        (host.turbo, {"cpufreq/boost": "1"}),
+        (noise.turbo, {"intel_pstate/no_turbo": "0"}),
+        (noise.turbo, {"cpufreq/boost": "1"}),
     ],
 )
 def test_the_printed_commands_fix_and_undo(tmp_path, check, files):
-    cpu = tree(tmp_path / host.CPU, files)
+    cpu = tree(tmp_path / noise.CPU, files)
 
     def state():
         return {name: (cpu / name).read_text().strip() for name in files}
@@ -162,13 +167,13 @@ def test_the_printed_commands_fix_and_undo(tmp_path, check, files):
 
 
 def test_smt(tmp_path):
-    tree(tmp_path / host.CPU, {"smt/active": "1", "smt/control": "on"})
-    assert [command.split()[1] for command in host.smt(tmp_path).fix + host.smt(tmp_path).undo] == [
+    tree(tmp_path / noise.CPU, {"smt/active": "1", "smt/control": "on"})
+    assert [command.split()[1] for command in noise.smt(tmp_path).fix + noise.smt(tmp_path).undo] == [
         "off",
         "on",
     ]
-    tree(tmp_path / host.CPU, {"smt/control": "notimplemented"})
-    assert (host.smt(tmp_path).status, host.smt(tmp_path).fix) == ("warning", ())
+    tree(tmp_path / noise.CPU, {"smt/control": "notimplemented"})
+    assert (noise.smt(tmp_path).status, noise.smt(tmp_path).fix) == ("warning", ())
 
 
 @pytest.mark.parametrize(
@@ -183,7 +188,7 @@ def test_smt(tmp_path):
 def test_container_limits(tmp_path, monkeypatch, group, files, fix):
     monkeypatch.setenv("OMP_NUM_THREADS", "8; x")
     tree(tmp_path / "sys/fs/cgroup", files)
-    finding = host.cpu_limit(tree(tmp_path, {"proc/self/cgroup": group}), threads=8)
+    finding = noise.cpu_limit(tree(tmp_path, {"proc/self/cgroup": group}), threads=8)
     assert finding.status == ("warning" if fix else "ok")
     expected = (f"export OMP_NUM_THREADS={fix}", "export OMP_NUM_THREADS='8; x'") if fix else ()
     assert finding.fix + finding.undo == expected
@@ -191,8 +196,8 @@ def test_container_limits(tmp_path, monkeypatch, group, files, fix):
 
 @pytest.mark.parametrize(("percents", "status"), [([3, 9], "ok"), ([95, 9], "warning"), ([], "unknown")])
 def test_load(monkeypatch, percents, status):
-    monkeypatch.setattr(host.psutil, "cpu_percent", lambda *_, **__: percents)
-    assert host.load().status == status
+    monkeypatch.setattr(noise.psutil, "cpu_percent", lambda *_, **__: percents)
+    assert noise.load().status == status
 
 
 def test_a_card_that_torch_does_not_see(doctor, tmp_path, monkeypatch):

@@ -12,9 +12,9 @@ from stepbench.core import values
 from stepbench.core.cases.device import Device
 from stepbench.core.errors import UsageError
 from stepbench.core.results.environment import Environment
-from stepbench.doctor import devices, gpus, host, text
-from stepbench.doctor.checkup import SystemReport
-from stepbench.doctor.finding import WARNING, Finding
+from stepbench.doctor import devices, noise, system_report
+from stepbench.doctor.noise import WARNING, Finding
+from stepbench.doctor.system_report import SystemReport
 from stepbench.launch import preflight
 from stepbench.launch.workers.launcher import Launcher
 
@@ -37,28 +37,28 @@ def main(args: argparse.Namespace) -> int:
     if len(selection.axis("threads")) > 1:
         raise UsageError("--threads: the doctor takes one value")
     threads = next(iter(selection.axis("threads")), None)
-    load = host.load()
+    load = noise.load()
     with Launcher(timeout=timeout) as launcher:
         preflight.check(selection, launcher)
         machine = launcher.machine
-        chosen = [each for each in machine.devices if _is_chosen(each.device, selection.devices)]
-        examined = [devices.examine(launcher, each, threads) for each in chosen]
-    checkup = SystemReport(
+        chosen = [seen for seen in machine.devices if _is_chosen(seen.device, selection.devices)]
+        examined = [devices.examine(launcher, seen, threads) for seen in chosen]
+    report = SystemReport(
         machine, examined, [load, *_noise(machine, examined, threads or machine.threads or 1)]
     )
-    print(json.dumps(checkup.to_json(), indent=1) if args.json else "\n".join(text.lines(checkup)))
+    print(json.dumps(report.to_json(), indent=1) if args.json else "\n".join(system_report.lines(report)))
     return int(any(device.problems for device in examined))
 
 
 def _is_chosen(device: str, asked: list[Device]) -> bool:
-    """`cuda` with no index is every card."""
+    """`cuda` with no index is every GPU."""
     names = set(map(str, asked))
     return not names or bool(names & {device, device.partition(":")[0]})
 
 
 def _noise(machine: Environment, examined: list[devices.DeviceReport], threads: int) -> list[Finding]:
-    findings = [host.governor(ROOT), host.turbo(ROOT), host.smt(ROOT), host.cpu_limit(ROOT, threads)]
+    findings = [noise.governor(ROOT), noise.turbo(ROOT), noise.smt(ROOT), noise.cpu_limit(ROOT, threads)]
     for device in examined:
         if device.device != "cpu":
-            findings += gpus.noise(device, rocm=bool(machine.hip_version))
-    return [*findings, *(Finding("unseen GPU", WARNING, each) for each in preflight.unseen_cards(machine))]
+            findings += noise.of_gpu(device, rocm=bool(machine.hip_version))
+    return [*findings, *(Finding("unseen GPU", WARNING, cause) for cause in preflight.unseen_cards(machine))]

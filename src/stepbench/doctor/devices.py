@@ -29,7 +29,7 @@ class DeviceReport(SeenDevice):
     copy_bytes_per_second: float | None = None
     upload_bytes_per_second: float | None = None
     address: str | None = None
-    """As the vendor's tools name the card."""
+    """As the vendor's tools name the GPU."""
     other_processes: list[int] | None = None
     telemetry: Telemetry | None = None
 
@@ -42,9 +42,9 @@ def examine(launcher: Launcher, seen: SeenDevice, threads: int | None = None) ->
         rates = {name: exam.ask(f"matmul in {name}", "matmul_rate", precision=name) for name in PRECISIONS}
         copies = exam.ask("copying", "copy_rates")
         telemetry = exam.ask("telemetry", "under_load")
-    found = {"threads": threads, "problems": exam.problems, "matmul_flops_per_second": rates}
+    measured = {"threads": threads, "problems": exam.problems, "matmul_flops_per_second": rates}
     answers = (copies or {}) | (neighbours or {}) | {"telemetry": telemetry}
-    return wire.from_json(DeviceReport, wire.to_json(seen) | found | answers)
+    return wire.from_json(DeviceReport, wire.to_json(seen) | measured | answers)
 
 
 class DeviceCheck:

@@ -1,21 +1,44 @@
-"""The doctor's checkup, for a terminal."""
+"""All that the doctor found, as JSON and for a terminal."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
+from stepbench.core import wire
 from stepbench.core.results.environment import Environment
-from stepbench.doctor.checkup import SystemReport
 from stepbench.doctor.devices import PRECISIONS, DeviceReport
+from stepbench.doctor.noise import Finding
 from stepbench.report.escape import one_line
 from stepbench.report.numbers import figure, size
 from stepbench.report.table import Table
 
 
-def lines(checkup: SystemReport) -> list[str]:
-    devices, noise = checkup.devices, checkup.noise
+@dataclass(frozen=True)
+class SystemReport:
+    machine: Environment
+    devices: list[DeviceReport]
+    noise: list[Finding]
+
+    def to_json(self) -> wire.Json:
+        """Without the host's name, as people paste it into bug reports."""
+        left_out = ("node", "devices", "imported_from")
+        return {
+            "environment": {k: v for k, v in wire.to_json(self.machine).items() if k not in left_out},
+            "devices": [wire.to_json(device) for device in self.devices],
+            "noise": [wire.to_json(finding) for finding in self.noise],
+        }
+
+
+def lines(report: SystemReport) -> list[str]:
+    devices, noise = report.devices, report.noise
     blocks = [
-        _software(checkup.machine),
+        _software(report.machine),
         _devices(devices),
-        [one_line(f"{each.device} FAILED at {problem}") for each in devices for problem in each.problems],
+        [
+            one_line(f"{device.device} FAILED at {problem}")
+            for device in devices
+            for problem in device.problems
+        ],
         _rates(devices),
         _telemetry(devices),
         Table(("noise", "status", "seen"), [(f.check, f.status, f.seen) for f in noise]).text(),
@@ -34,14 +57,14 @@ def _software(machine: Environment) -> list[str]:
 def _devices(devices: list[DeviceReport]) -> list[str]:
     rows = [
         (
-            each.device,
-            each.name,
-            each.architecture or "",
-            size(each.memory_bytes),
-            str(each.threads or ""),
-            "FAILED" if each.problems else "ok",
+            device.device,
+            device.name,
+            device.architecture or "",
+            size(device.memory_bytes),
+            str(device.threads or ""),
+            "FAILED" if device.problems else "ok",
         )
-        for each in devices
+        for device in devices
     ]
     return Table(("device", "name", "architecture", ">memory", ">threads", "kernels"), rows).text()
 
@@ -49,12 +72,12 @@ def _devices(devices: list[DeviceReport]) -> list[str]:
 def _rates(devices: list[DeviceReport]) -> list[str]:
     rows = [
         (
-            each.device,
-            *(_scaled(each.matmul_flops_per_second.get(name), 1e12) for name in PRECISIONS),
-            _scaled(each.copy_bytes_per_second, 1e9),
-            _scaled(each.upload_bytes_per_second, 1e9),
+            device.device,
+            *(_scaled(device.matmul_flops_per_second.get(name), 1e12) for name in PRECISIONS),
+            _scaled(device.copy_bytes_per_second, 1e9),
+            _scaled(device.upload_bytes_per_second, 1e9),
         )
-        for each in devices
+        for device in devices
     ]
     headers = ("peak", *(f">{name} TFLOP/s" for name in PRECISIONS), ">copy GB/s", ">upload GB/s")
     return Table(headers, rows).text()
@@ -66,9 +89,9 @@ def _scaled(rate: float | None, unit: float) -> str:
 
 def _telemetry(devices: list[DeviceReport]) -> list[str]:
     rows = [
-        (each.device, *map(figure, (read.clock_mhz, read.temperature_celsius, read.power_watts)))
-        for each in devices
-        if (read := each.telemetry)
+        (device.device, *map(figure, (read.clock_mhz, read.temperature_celsius, read.power_watts)))
+        for device in devices
+        if (read := device.telemetry)
     ]
     return Table(("under load", ">clock MHz", ">deg C", ">watts"), rows).text() if rows else []
 

@@ -1,4 +1,4 @@
-"""Sources of noise on the host, from Linux's /sys and /proc below `root`."""
+"""Sources of noise: on the host, from Linux's /sys and /proc below `root`, and on a GPU."""
 
 from __future__ import annotations
 
@@ -6,11 +6,30 @@ import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Final, Literal
 
 import psutil
 
-from stepbench.doctor.finding import OK, UNKNOWN, WARNING, Finding
+from stepbench.core.results.metrics import Telemetry
+from stepbench.doctor.devices import DeviceReport
+
+OK: Final = "ok"
+WARNING: Final = "warning"
+UNKNOWN: Final = "unknown"
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "warning", "unknown"]
+    seen: str
+    fix: tuple[str, ...] = ()
+    """Shell commands, for the user to run."""
+    undo: tuple[str, ...] = ()
+    """Those that put back what is set now."""
+
 
 CPU = "sys/devices/system/cpu"
 GOVERNORS = f"{CPU}/cpufreq/policy*/scaling_governor"
@@ -119,3 +138,47 @@ def _quotas(root: Path) -> Iterator[float | None]:
                 break
             if len(words) == 2 and words[1].isdigit() and int(words[1]):
                 yield int(words[0]) / int(words[1]) if words[0].isdigit() else None
+
+
+# Of the clock at which the GPU throttled: low enough for it to hold.
+STEADY_SHARE = 0.9
+
+
+def of_gpu(device: DeviceReport, rocm: bool) -> list[Finding]:
+    unread = "it could not be read"
+    if device.device.startswith("cuda") and not device.address:
+        package = "ROCm's amdsmi" if rocm else "nvidia-ml-py"
+        unread = f"it needs the Python package {package}, and a GPU that it can find"
+    return [_processes(device, unread), _throttling(device, rocm, unread)]
+
+
+def _processes(device: DeviceReport, unread: str) -> Finding:
+    check, pids = f"{device.device} other processes", device.other_processes
+    if pids is None:
+        return Finding(check, UNKNOWN, unread)
+    if not pids:
+        return Finding(check, OK, "none")
+    seen = f"in use by process {', '.join(map(str, pids))}; stop it, or choose another GPU with --device"
+    return Finding(check, WARNING, seen)
+
+
+def _throttling(device: DeviceReport, rocm: bool, unread: str) -> Finding:
+    check, readings = f"{device.device} throttling", device.telemetry or Telemetry()
+    reasons = readings.throttling
+    if reasons is None:
+        return Finding(check, UNKNOWN, unread)
+    if set(reasons) <= {"power"}:
+        return Finding(
+            check, OK, "only at its power limit, as is usual under full load" if reasons else "none"
+        )
+    seen = f"{', '.join(reasons)}: it lowered its clocks under load; check its cooling and power supply"
+    if not (readings.clock_mhz and device.address):
+        return Finding(check, WARNING, seen)
+    address, clock = shlex.quote(device.address), round(STEADY_SHARE * readings.clock_mhz)
+    if rocm:
+        fix = f"sudo amd-smi set --gpu {address} --perf-determinism {clock}"
+        undo = f"sudo amd-smi reset --gpu {address} --perf-determinism"
+    else:
+        fix = f"sudo nvidia-smi -i {address} --lock-gpu-clocks={clock},{clock}"
+        undo = f"sudo nvidia-smi -i {address} --reset-gpu-clocks"
+    return Finding(check, WARNING, seen, (fix,), (undo,))
