@@ -17,7 +17,7 @@ ROCM_HEADER = (
 
 
 def result(model="resnet50", mode="train", precision="fp32", ms=100.0, info=None, **axes):
-    """An entry of `benchmarks`. Its median is `ms`, and its quartiles are 2% either side."""
+    """An entry of `benchmarks`. Its median and mean are `ms`, and its quartiles are 2% either side."""
     case = Case(model, mode, precision=precision, **{"device": "cuda", "batch_size": 12, **axes})
     extra = {
         **case.work(),
@@ -30,7 +30,7 @@ def result(model="resnet50", mode="train", precision="fp32", ms=100.0, info=None
         "warnings": [],
         **(info or {}),
     }
-    samples = [ms / 1e3 * factor for factor in (0.9, 0.98, 1.0, 1.02, 1.5)]
+    samples = [ms / 1e3 * factor for factor in (0.9, 0.98, 1.0, 1.02, 1.1)]
     return {"name": case.name, "stats": {"data": samples}, "extra_info": extra}
 
 
@@ -59,7 +59,7 @@ def timings_file(folder, name, medians):
     """Three steps of each model, around its median in milliseconds."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / name).open("w", newline="", encoding="utf-8") as file:
-        steps = ([ms * factor for ms in medians.values()] for factor in (1.1, 1.0, 0.95))
+        steps = ([ms * factor for ms in medians.values()] for factor in (1.05, 1.0, 0.95))
         csv.writer(file).writerows([list(medians), *steps])
     return folder / name
 

@@ -54,6 +54,13 @@ def test_any_table_fits_and_keeps_every_word(rows):
     assert set(words_of(cell for row in rows for cell in row)) - {"-"} <= set(words_of(lines))
 
 
+def test_lesser_columns_are_left_out_where_they_do_not_fit(monkeypatch):
+    table = Table(("name", ">time", ">first", ">second"), [("a" * 10, "1", "2" * 10, "3" * 10)], essential=2)
+    for width, headers in ((40, 4), (39, 3), (27, 2), (12, 2)):
+        monkeypatch.setenv("COLUMNS", str(width))
+        assert table.text()[0].split() == ["name", "time", "first", "second"][:headers]
+
+
 @at_each_width
 def test_a_run_with_every_figure_fits(columns):
     info = {"built": "LlamaForCausalLM", "inputs": "32x512", "warnings": ["noisy: " + "far too noisy " * 12]}
@@ -68,7 +75,6 @@ def test_a_run_with_every_figure_fits(columns):
     lines = results([outcome(LONG, info=info, world_size=2, backend="inductor"), outcome(info=info)])
     text = " ".join(words_of(lines))
     assert max(map(len, lines)) <= columns
-    assert {word for figure in METRICS for word in figure.label.split()} <= set(words_of(lines))
     assert f"test_train[{LONG}-cuda-fp32-inductor-ws2]" in words_of(lines)
     for expected in (
         "812 GB/s",

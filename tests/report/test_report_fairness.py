@@ -25,6 +25,13 @@ def test_throughput_and_its_spread(tmp_path):
     assert (chart.bars[1].low, chart.bars[1].high) == pytest.approx((120 / 1.02, 120 / 0.98))
 
 
+def test_a_device_that_stalls_is_ranked_by_its_whole_time(tmp_path):
+    stalling = result() | {"stats": {"data": [0.05] * 4 + [0.8]}}
+    (chart,) = parts_of(cards(tmp_path, Stalls=[stalling], Steady=[result(ms=100)]), "ranking")
+    assert [(bar.label, bar.text) for bar in chart.bars] == [("Steady", "120"), ("Stalls", "60.0 (2.00x)")]
+    assert chart.bars[1].high == pytest.approx(12 / 0.05)
+
+
 @pytest.mark.parametrize(
     ("other", "reason"),
     [
@@ -132,7 +139,7 @@ def test_the_score_is_over_the_cases_that_all_have(tmp_path):
     )
     (chart,) = parts_of(report, "score")
     assert values(chart) == {"Full": 4000, "Reference": 1000, "Partial": 500}
-    assert "Left out, as not all have them (1): c." in chart.note
+    assert "Left out, as not all have them: c." in chart.note
 
 
 def test_a_short_run_does_not_narrow_everyones_score(tmp_path):

@@ -176,11 +176,11 @@ def test_a_batch_can_be_stated_for_one_path(tmp_path, capsys, below):
     [
         ("in -o out.pdf", "the ending picks the format"),
         ("in -o absent/out.md", "cannot write in the folder"),
-        ("in -o in/run.json", "one of the files that were read"),
+        ("in -o in/run.json", "will not replace"),
         ("in Card -o out.json", "holds one run, and 2 were read"),
         ("in Card -o out.json --share", "copies one saved run"),
         ("in Card --github-benchmark out.json", "holds one run, and 2 were read"),
-        ("in --github-benchmark in/run.json", "one of the files that were read"),
+        ("in --github-benchmark in/run.json", "will not replace"),
         ("in --github-benchmark out.json -o out.json", "the same file"),
         ("in --share", "needs -o FILE.json"),
         ("in --batch-size 0", "a whole number"),

@@ -11,7 +11,7 @@ from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
 from stepbench.cli import bisect
 from stepbench.cli.main import Parser
-from stepbench.report.page.history.bisect_command import bisect_command
+from stepbench.report.page.history import bisect_command
 from stepbench.verdict.limits import Limit
 
 CRASH = ("test_train[resnet50-cuda-fp32]", "crashed", "SIGSEGV")
@@ -43,6 +43,19 @@ def test_the_page_the_terminal_and_markdown_list_the_same_events(tmp_path, capsy
         assert all(event.what in text and event.commits in text for event in events)
         assert f"stepbench bisect {commit_of(20)[:12]} {commit_of(21)[:12]} --model slows" in text
     assert max(map(len, terminal.splitlines())) <= 100
+
+
+@pytest.mark.parametrize("rebased", [False, True])
+def test_history_follows_the_commits_whenever_they_were_measured(tmp_path, rebased):
+    for number, day in enumerate((5, 6, 7, 8, 1, 2, 3, 4), 1):
+        written = f"2024-01-0{day}T12:00:00+00:00"
+        time = "2024-02-01T12:00:00Z" if rebased else written
+        info = {"id": commit_of(day), "dirty": False, "time": time, "author_time": written}
+        stored_run(tmp_path, number, [result(ms=500 if day >= 5 else 100)], commit_of(day), commit_info=info)
+    report = report_of(tmp_path)
+    (event,) = report.history.events
+    assert (event.what, event.commits) == ("slower +400.0%", f"{commit_of(4)[:7]}..{commit_of(5)[:7]}")
+    assert [row.source.commit.id for row in report.current] == [commit_of(8)]
 
 
 def test_a_crash_is_a_break_and_a_step_is_found_across_it(tmp_path):

@@ -6,6 +6,7 @@ from report_browser import DESKTOP, PHONE, chromium
 
 from report_samples import card_folder, result, run_command, saved_run
 
+pytestmark = pytest.mark.slow
 MARKUP = "</script><script>document.title='run'</script><img src=x><a href='x'>%{x}$x$"
 NO_MATCH = "Nothing here matches the filters."
 at_both_widths = pytest.mark.parametrize("width", [DESKTOP, PHONE])

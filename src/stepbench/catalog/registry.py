@@ -39,7 +39,7 @@ class Catalog:
         self._describe = describe
         self._described: dict[str, ModelSpec] = {}
         self._built_in = (suite_root() / "models").resolve()
-        for folder in dict.fromkeys([self._built_in, *(Path(each).resolve() for each in folders)]):
+        for folder in dict.fromkeys([self._built_in, *(Path(name).resolve() for name in folders)]):
             self._add_folder(folder)
 
     @property
@@ -56,8 +56,8 @@ class Catalog:
         prefix, colon, name = pattern.partition(":")
         if colon and prefix.strip().lower() in self.hubs:
             return [self._from_hub(prefix.strip().lower(), name.strip())]
-        if found := [spec for known, spec in self.models.items() if fnmatch.fnmatchcase(known, key)]:
-            return found
+        if matches := [spec for known, spec in self.models.items() if fnmatch.fnmatchcase(known, key)]:
+            return matches
         hint = values.suggestion(pattern, [*self.models, *self.aliases]) or "; see `stepbench list`"
         raise UsageError(f"unknown model {pattern!r}{hint}")
 

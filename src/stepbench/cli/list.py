@@ -31,8 +31,12 @@ def main(args: argparse.Namespace) -> int:
         )
         return 0
     headers = ("model", "domain", "unit", "modes", ">GPU batch", ">CPU batch", ">length")
-    table = Table((*headers, "extra", "params", "aliases"), list(map(_row, specs)), essential=len(headers))
-    print("\n".join(table.text()))
+    print(*Table(headers, list(map(_row, specs)), essential=4).text(), sep="\n")
+    extras = [
+        (spec.name, spec.extra or "", ", ".join(spec.params), ", ".join(spec.aliases)) for spec in specs
+    ]
+    if extras := [row for row in extras if any(row[1:])]:
+        print("", *Table(("model", "extra", "params", "aliases"), extras).text(), sep="\n")
     if not selection.axis("model"):
         print(f"\n{len(specs)} models; also {' and '.join(f'{hub}:NAME' for hub in catalog.hubs)}")
     return 0
@@ -40,5 +44,4 @@ def main(args: argparse.Namespace) -> int:
 
 def _row(spec: ModelSpec) -> tuple[str, ...]:
     sizes = (str(size or "") for size in (spec.batch_size, spec.cpu_batch_size, spec.seq_len))
-    names = (", ".join(each) for each in (spec.params, spec.aliases))
-    return (spec.name, spec.domain, f"{spec.unit}/s", ",".join(spec.modes), *sizes, spec.extra or "", *names)
+    return (spec.name, spec.domain, f"{spec.unit}/s", ",".join(spec.modes), *sizes)

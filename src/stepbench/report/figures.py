@@ -5,21 +5,21 @@ from __future__ import annotations
 from stepbench.core.results.metrics import METRICS, MetricSpec
 from stepbench.report import numbers
 
-PEAK = next(figure for figure in METRICS if (figure.group, figure.name) == (None, "peak_memory_bytes"))
+PEAK = next(metric for metric in METRICS if (metric.group, metric.name) == (None, "peak_memory_bytes"))
 DOUBT = "<="
 DOUBT_NOTE = f"{DOUBT} marks a peak from an older stepbench or another tool, which may be far too high."
 
 
-def cell(figure: MetricSpec, value: float | None, peak_is_trusted: bool) -> str:
-    doubtful = figure is PEAK and value is not None and not peak_is_trusted
-    return DOUBT * doubtful + numbers.BY_UNIT[figure.unit](value)
+def cell(metric: MetricSpec, value: float | None, peak_is_trusted: bool) -> str:
+    doubtful = metric is PEAK and value is not None and not peak_is_trusted
+    return DOUBT * doubtful + numbers.BY_UNIT[metric.unit](value)
 
 
-def export_name(figure: MetricSpec) -> str:
-    """Such as `latency_p99_ms`. The names of generation's figures need no prefix."""
-    name = figure.name if figure.group in (None, "generation") else f"{figure.group}_{figure.name}"
-    return f"{name.removesuffix('_seconds')}_ms" if figure.unit == "seconds" else name
+def export_name(metric: MetricSpec) -> str:
+    """Such as `latency_p99_ms`. The names of generation's metrics need no prefix."""
+    name = metric.name if metric.group in (None, "generation") else f"{metric.group}_{metric.name}"
+    return f"{name.removesuffix('_seconds')}_ms" if metric.unit == "seconds" else name
 
 
-def export_value(figure: MetricSpec, value: float) -> float:
-    return value * 1e3 if figure.unit == "seconds" else value
+def export_value(metric: MetricSpec, value: float) -> float:
+    return value * 1e3 if metric.unit == "seconds" else value

@@ -52,7 +52,7 @@ def count(value: float | None) -> str:
 
 
 def bandwidth(bytes_per_second: float | None) -> str:
-    """In decimal units, as a card's data sheet gives it."""
+    """In decimal units, as a GPU's data sheet gives it."""
     return UNKNOWN if bytes_per_second is None else f"{figure(bytes_per_second / 1e9)} GB/s"
 
 

@@ -56,7 +56,7 @@ class Table:
     title: str = ""
     note: str = ""
     essential: int | None = None
-    """The columns after this many move to a second table before a row takes a second line."""
+    """The columns after this many are shown only as far as they fit."""
     tags: Sequence[Mapping[str, str]] = ()
     """For the page's filters: what each row is about."""
     kind: str = field(default="table", init=False)
@@ -71,10 +71,9 @@ class Table:
             _Column(self.headers[i], [escape.one_line(row[i]) for row in self.rows]) for i in self.filled
         ]
         essential = sum(index < (self.essential or len(self.headers)) for index in self.filled)
-        parts = _split(columns, essential) if columns else ()
-        return [line for n, part in enumerate(parts) for line in ("", *_lines(_sparse(part) if n else part))][
-            1:
-        ]
+        while len(columns) > essential and _excess([column.least for column in columns]) > 0:
+            columns.pop()
+        return list(_lines(columns)) if columns else []
 
     def markdown(self) -> list[str]:
         kept = self.filled
@@ -110,26 +109,6 @@ def _excess(widths: Sequence[int]) -> int:
     return sum(widths) + GAP * (len(widths) - 1) - width()
 
 
-def _split(columns: list[_Column], essential: int) -> Iterator[list[_Column]]:
-    """Tables that each fit, and each start with the first column."""
-    name, *rest = columns
-    part = [name]
-    for number, column in enumerate(rest, 1):
-        names = name.least if number >= essential else min(name.least, NARROWEST_NAME)
-        if len(part) > 1 and _excess([names, *(each.least for each in (*part[1:], column))]) > 0:
-            yield part
-            part = [name]
-        part.append(column)
-    yield part
-
-
-def _sparse(columns: list[_Column]) -> list[_Column]:
-    """Without the rows that hold only a name."""
-    rows = zip(*(column.cells for column in columns[1:]), strict=True)
-    kept = [bool(set(row) - {"", UNKNOWN}) for row in rows]
-    return [_Column(">" * c.right + c.header, list(itertools.compress(c.cells, kept))) for c in columns]
-
-
 def _widths(columns: list[_Column]) -> list[int]:
     widths = [column.full for column in columns]
     if _excess(widths) > 0:
@@ -144,11 +123,13 @@ def _widths(columns: list[_Column]) -> list[int]:
 
 def _lines(columns: list[_Column]) -> Iterator[str]:
     widths = _widths(columns)
-    headers = [_wrap(column.header, each) for column, each in zip(columns, widths, strict=True)]
+    headers = [_wrap(column.header, room) for column, room in zip(columns, widths, strict=True)]
     depth = max(map(len, headers))
     yield from _row(columns, widths, [[""] * (depth - len(header)) + header for header in headers])
     for cells in zip(*(column.cells for column in columns), strict=True):
-        yield from _row(columns, widths, [_wrap(c, each) for c, each in zip(cells, widths, strict=True)])
+        yield from _row(
+            columns, widths, [_wrap(cell, room) for cell, room in zip(cells, widths, strict=True)]
+        )
 
 
 def _row(columns: list[_Column], widths: list[int], cells: list[list[str]]) -> Iterator[str]:
@@ -156,6 +137,6 @@ def _row(columns: list[_Column], widths: list[int], cells: list[list[str]]) -> I
         yield from wrapped(" ".join(filter(None, cells[0])))
         cells[0] = [""]
     for line in itertools.zip_longest(*cells, fillvalue=""):
-        padded = [column.pad(text, each) for column, text, each in zip(columns, line, widths, strict=True)]
+        padded = [column.pad(text, room) for column, text, room in zip(columns, line, widths, strict=True)]
         if text := (" " * GAP).join(padded).rstrip():
             yield text

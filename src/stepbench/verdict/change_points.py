@@ -59,16 +59,16 @@ def find_change_points(values: Sequence[float], series: int = 1) -> list[ChangeP
         return []
     logs = np.log(np.asarray(values, dtype=np.float64))
     noise = max(MAD_TO_DEVIATION * float(np.median(np.abs(np.diff(logs)))) / math.sqrt(2), LEAST_NOISE)
-    calm = _clipped(logs, noise)
-    edges = _pruned(logs, calm, [0, *_proposed(calm, noise), len(calm)], ALPHA / series)
+    clipped = _clipped(logs, noise)
+    edges = _pruned(logs, clipped, [0, *_proposed(clipped, noise), len(clipped)], ALPHA / series)
     levels = [math.exp(np.median(logs[start:end])) for start, end in itertools.pairwise(edges)]
-    deviation = _noise(calm, edges)[1]
+    deviation = _noise(clipped, edges)[1]
     steps = [
         ChangePoint(
             edges[n],
             levels[n - 1],
             levels[n],
-            *_places(calm, edges[n - 1], edges[n], edges[n + 1], deviation),
+            *_places(clipped, edges[n - 1], edges[n], edges[n + 1], deviation),
         )
         for n in range(1, len(edges) - 1)
     ]
@@ -97,7 +97,7 @@ def _contrasts(values: Values, reach: int) -> Values:
 
 def _proposed(values: Values, noise: float) -> list[int]:
     """Short reaches find a step that was soon undone, and long ones a small step."""
-    found, spans = [], [(0, len(values))]
+    places, spans = [], [(0, len(values))]
     while spans:
         start, end = spans.pop()
         if end - start < 2 * LASTING:
@@ -105,9 +105,9 @@ def _proposed(values: Values, noise: float) -> list[int]:
         reaches = [LASTING * 2**power for power in range(math.ceil(math.log2((end - start) / LASTING)) + 1)]
         strengths = np.max([_contrasts(values[start:end], reach) for reach in reaches], axis=0)
         if strengths.max() > PROPOSAL * noise:
-            found.append(start + LASTING + int(strengths.argmax()))
-            spans += [(start, found[-1]), (found[-1], end)]
-    return sorted(found)
+            places.append(start + LASTING + int(strengths.argmax()))
+            spans += [(start, places[-1]), (places[-1], end)]
+    return sorted(places)
 
 
 def _pruned(logs: Values, values: Values, edges: list[int], alpha: float) -> list[int]:

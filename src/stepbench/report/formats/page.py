@@ -15,15 +15,15 @@ from plotly.offline import get_plotlyjs
 from stepbench.core.cases.axes import MODES, PRECISIONS
 from stepbench.core.results.metrics import METRICS
 from stepbench.report import figures
+from stepbench.report.page import phrases
 from stepbench.report.page.content import Report
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.rows import Row
+from stepbench.report.page.rows import Row
 from stepbench.report.page.sections.listings import HEADERS
 
 SCRIPTS = ("basics", "address", "tables", "charts", "timeline", "results", "pair", "page")
 # Numbers are written in these units, in which they are short.
 SCALES = {"seconds": 1e-3, "bytes": 2**20, "bytes/s": 1e9}
-# Enough that the page rounds as the terminal does. Past MANY_ROWS, figures other than the time have fewer.
+# Enough that the page rounds as the terminal does. Past MANY_ROWS, metrics other than the time have fewer.
 DIGITS, FEWER_DIGITS, MANY_ROWS = 8, 5, 20_000
 NONE = -1
 
@@ -59,7 +59,7 @@ def _data(report: Report) -> dict[str, Any]:
             "device": list(devices),
         },
         "sections": list(report.sections.values()),
-        "runs": [(each.label, each.date) for each in sorted(report.sources, key=lambda each: each.position)],
+        "runs": [(run.label, run.date) for run in sorted(report.sources, key=lambda run: run.position)],
         "cases": [
             {
                 **dict(zip(phrases.KIND, phrases.kind(work), strict=True)),
@@ -88,12 +88,12 @@ def _numbered(keys: Iterable[K]) -> dict[K, int]:
 def _columns(rows: list[Row]) -> dict[str, Any]:
     digits = DIGITS if len(rows) <= MANY_ROWS else FEWER_DIGITS
     known = [
-        {"header": header, "isPeak": figure is figures.PEAK}
+        {"header": header, "isPeak": metric is figures.PEAK}
         | _column(
-            (row.figures[index] for row in rows), figure.unit, DIGITS if figure.unit == "count" else digits
+            (row.metrics[index] for row in rows), metric.unit, DIGITS if metric.unit == "count" else digits
         )
-        for index, (figure, header) in enumerate(zip(METRICS, HEADERS, strict=True))
-        if any(row.figures[index] is not None for row in rows)
+        for index, (metric, header) in enumerate(zip(METRICS, HEADERS, strict=True))
+        if any(row.metrics[index] is not None for row in rows)
     ]
     return {
         "run": [row.source.position for row in rows],
@@ -101,7 +101,7 @@ def _columns(rows: list[Row]) -> dict[str, Any]:
         "seconds": _column((row.seconds for row in rows), "seconds", DIGITS),
         "spread": _column((row.spread for row in rows), "share", digits),
         "throughput": _column((row.throughput for row in rows), "rate", digits),
-        "figures": known,
+        "metrics": known,
     }
 
 
@@ -111,7 +111,7 @@ def _column(values: Iterable[float | None], unit: str, digits: int) -> dict[str,
     return {
         "unit": unit,
         "scale": scale,
-        "values": [int(each) if each % 1 == 0 else each for each in rounded],
+        "values": [int(value) if value % 1 == 0 else value for value in rounded],
     }
 
 

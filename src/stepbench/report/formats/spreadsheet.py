@@ -14,10 +14,10 @@ from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.work import UNKNOWN
 from stepbench.report import figures
 from stepbench.report.escape import csv_cell
+from stepbench.report.page import phrases
 from stepbench.report.page.content import Report
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.rows import Row
-from stepbench.report.page.results.sources import Source
+from stepbench.report.page.rows import Row
+from stepbench.report.page.sources import Source
 from stepbench.store.format import extra_info
 
 # These keep their places, since a spreadsheet's formulas may count on them.
@@ -29,15 +29,15 @@ FIRST_COLUMNS = (
     *("name", "date", "status", "reason", "verdict", "ratio", "ratio_low", "ratio_high", "warnings"),
     *("commit", "step_ms", "device_hardware", "peak_memory_may_be_too_high"),
 )
-FIGURE_COLUMNS = tuple(map(figures.export_name, METRICS))
-COLUMNS = tuple(dict.fromkeys([*FIRST_COLUMNS, *AXES, *FIGURE_COLUMNS]))
+METRIC_COLUMNS = tuple(map(figures.export_name, METRICS))
+COLUMNS = tuple(dict.fromkeys([*FIRST_COLUMNS, *AXES, *METRIC_COLUMNS]))
 
 
 def render(report: Report) -> bytes:
     absent = (
-        _outcome(source, each.name, each.comparison) | {"status": each.status, "reason": each.reason}
+        _outcome(source, case.name, case.comparison) | {"status": case.status, "reason": case.reason}
         for source in report.sources
-        for each in source.absent
+        for case in source.absent
     )
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS)
@@ -53,13 +53,13 @@ def _cell(value: Any) -> str:
     return csv_cell(json.dumps(value) if isinstance(value, dict) else str(value))
 
 
-def _outcome(source: Source, name: str, judged: Comparison | None) -> dict[str, Any]:
+def _outcome(source: Source, name: str, compared: Comparison | None) -> dict[str, Any]:
     date = source.saved_at and source.saved_at.isoformat(timespec="seconds")
     record: dict[str, Any] = {"source": source.file, "name": name, "date": date}
     record["commit"] = source.commit and source.commit.id
-    if judged:
+    if compared:
         record.update(
-            verdict=judged.verdict, ratio=judged.ratio, ratio_low=judged.low, ratio_high=judged.high
+            verdict=compared.verdict, ratio=compared.ratio, ratio_low=compared.low, ratio_high=compared.high
         )
     return record
 
@@ -67,7 +67,7 @@ def _outcome(source: Source, name: str, judged: Comparison | None) -> dict[str, 
 def _measured(row: Row) -> dict[str, Any]:
     setup, (q1, q3) = row.example.setup, row.quartiles or (None, None)
     times = {"median": row.median, "step": row.seconds, "q1": q1, "q3": q3}
-    known = zip(FIGURE_COLUMNS, METRICS, row.figures, strict=True)
+    known = zip(METRIC_COLUMNS, METRICS, row.metrics, strict=True)
     return {
         **_outcome(row.source, row.name, row.comparison),
         **{
@@ -76,7 +76,7 @@ def _measured(row: Row) -> dict[str, Any]:
             if key in AXES and value != UNKNOWN
         },
         **{f"{name}_ms": seconds and seconds * 1e3 for name, seconds in times.items()},
-        **{name: figures.export_value(figure, value) for name, figure, value in known if value is not None},
+        **{name: figures.export_value(metric, value) for name, metric, value in known if value is not None},
         "status": "measured",
         "model": row.work.case.model,
         "batch_size": row.work.case.batch_size or None,

@@ -30,7 +30,7 @@ CHARTS_ONLY = ("overview", "generation", "gain", "scaling")
 
 def markdown(report: Report) -> bytes:
     lines = ["# stepbench report", "", f"{report.summary}.", ""]
-    for section in (each for key, each in report.sections.items() if key not in CHARTS_ONLY):
+    for section in (section for key, section in report.sections.items() if key not in CHARTS_ONLY):
         if body := blocks.render(_blocks(report, section), markdown=True):
             lines += [f"## {section.title}", "", *body]
     return "\n".join(lines).encode()
@@ -63,7 +63,7 @@ def _blocks(report: Report, section: Section) -> Iterator[blocks.Block]:
         ):
             table = _scores(part) if isinstance(part, Bars) and part.kind == "bars" else part
             if isinstance(table, Table):
-                titles = [each for each in (title, table.title) if each not in ("", section.title)]
+                titles = [text for text in (title, table.title) if text not in ("", section.title)]
                 yield replace(table, title=": ".join(titles))
 
 

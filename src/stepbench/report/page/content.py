@@ -11,40 +11,44 @@ from pathlib import Path
 from typing import Literal
 
 from stepbench.core.errors import UsageError
+from stepbench.core.phrases import some_of
 from stepbench.report.grouping import grouped
 from stepbench.report.numbers import counted
+from stepbench.report.page import phrases
 from stepbench.report.page.cards import FILTERS, Card, Interactive, Section, table_cards
-from stepbench.report.page.history.section import History
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.devices import name_devices
-from stepbench.report.page.results.path_labels import path_labels
-from stepbench.report.page.results.rows import Row, RowMaker
-from stepbench.report.page.results.sources import Source, arrange
+from stepbench.report.page.devices import name_devices
+from stepbench.report.page.history import History
+from stepbench.report.page.rows import Row, RowMaker
 from stepbench.report.page.sections import listings, pair
-from stepbench.report.page.sections.environment import environment_table
-from stepbench.report.page.sections.gain import gain_cards
-from stepbench.report.page.sections.generation import generation_cards
-from stepbench.report.page.sections.overview import overview_cards
-from stepbench.report.page.sections.ranking import CaseRanking, case_rankings, ranking_cards
+from stepbench.report.page.sections.averages import gain_cards, score_cards
+from stepbench.report.page.sections.ranking import (
+    CaseRanking,
+    case_rankings,
+    generation_cards,
+    overview_cards,
+    ranking_cards,
+)
 from stepbench.report.page.sections.scaling import scaling_cards
-from stepbench.report.page.sections.score import score_cards
-from stepbench.report.page.sections.verdicts import verdict_cards
+from stepbench.report.page.sources import Source, arrange, path_labels
 from stepbench.report.table import Table
 from stepbench.store.files import strict
 from stepbench.store.share import anonymiser_for
 from stepbench.store.sources import Sources
 
-Question = Literal["run", "pair", "history", "cards"]
+Question = Literal["run", "pair", "history", "devices"]
 # The sections that answer each question. The others follow in their usual order.
 OPENINGS: dict[Question, tuple[str, ...]] = {
     "run": ("verdicts", "failed", "overview", "generation"),
     "pair": ("pair", "verdicts", "failed"),
     "history": ("history", "verdicts", "pair"),
-    "cards": ("score", "pair", "ranking"),
+    "devices": ("score", "pair", "ranking"),
 }
 # The model that most readers know a figure for.
 FAMILIAR_MODELS = ("resnet50", "timm:resnet50")
-WHISKERS = "Bars are medians, or means under timm's protocol. Whiskers span the middle half of the samples."
+WHISKERS = (
+    "Throughput is over the whole time. Times are medians, or means under timm's protocol. "
+    "Whiskers span the middle half of the samples."
+)
 NOTES = {
     "score": "1000 times the geometric mean of the reference's time over the device's, on the cases that all "
     "have. Over all that they share, two close devices may come out in the other order.",
@@ -105,7 +109,7 @@ class Report:
         return (
             "history"
             if self.history.runs > max(2, len(self.sources) / 2) and not self._several_people
-            else "cards"
+            else "devices"
         )
 
     @property
@@ -154,15 +158,10 @@ class Report:
         of_newest = [row for row in self.rows if row.source in newest]
         pairs = [Card("", [Interactive("pair")], wide=True)] if self.first_pair else []
         listed = [Card("", [Interactive("results")], wide=True)] if self.rows else []
-        found: list[tuple[str, str, list[Card], Sequence[str]]] = [
+        sections: list[tuple[str, str, list[Card], Sequence[str]]] = [
             ("score", "Overall score", score_cards(rows, mixed), ["model"]),
             ("pair", "Side by side", pairs, []),
-            (
-                "verdicts",
-                "Verdicts",
-                verdict_cards(self._last_runs()),
-                FILTERS,
-            ),
+            ("verdicts", "Verdicts", listings.verdict_cards(self._last_runs()), FILTERS),
             ("overview", "By model", overview_cards(self._unranked(), mixed), []),
             (
                 "ranking",
@@ -178,14 +177,19 @@ class Report:
             ("results", "All results", listed, []),
             ("skipped", "Skipped", table_cards(listings.skips_table(self.sources)), FILTERS),
             ("warnings", "Warnings", table_cards(listings.warnings_table(rows)), phrases.KIND),
-            ("environment", "Environment", table_cards(environment_table(self.sources, self.rows)), FILTERS),
+            (
+                "environment",
+                "Environment",
+                table_cards(listings.environment_table(self.sources, self.rows)),
+                FILTERS,
+            ),
             ("ignored", "Ignored files", table_cards(Table(("File", "Reason"), self.ignored)), FILTERS),
         ]
         opening = OPENINGS[self.question]
-        found.sort(key=lambda entry: phrases.position(opening, entry[0]))
+        sections.sort(key=lambda entry: phrases.position(opening, entry[0]))
         return {
             key: Section(key, title, self._note(key), cards, ignores)
-            for key, title, cards, ignores in found
+            for key, title, cards, ignores in sections
             if cards
         }
 
@@ -225,7 +229,7 @@ def _selected(rows: list[Row], filters: Mapping[str, Sequence[str]]) -> list[Row
             matches = [value for value in values if value == pattern or fnmatch.fnmatchcase(value, pattern)]
             matches = matches or [value for value in values if value.partition(":")[2] == pattern]
             if not matches:
-                have = ", ".join(values[:12]) + ", ..." * (len(values) > 12)
+                have = some_of(values, 12)
                 raise UsageError(f"--{name} {pattern}: no result matches; there are {have or 'none'}")
             kept.update(matches)
         rows = [row for row in rows if row.work.get(name) in kept]

@@ -23,7 +23,7 @@ const RESULT_COLUMNS = [
   { header: "Device", text: deviceOf },
   { header: "Run", text: (row) => (report.runs.length > 1 ? runOf(row) : "") },
   { header: "Settings", text: (row) => caseOf(row).setting },
-  ...results.figures.map(figureColumn),
+  ...results.metrics.map(figureColumn),
 ];
 
 function drawResults(parent, _, name) {

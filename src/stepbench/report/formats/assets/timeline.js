@@ -2,7 +2,7 @@
 
 const MOST_MARKERS = 120;
 const MOST_MARKS = 10;
-const peak = results.figures.find((column) => column.isPeak);
+const peak = results.metrics.find((column) => column.isPeak);
 
 // A null between two stretches breaks the line.
 function timelineTrace(stretches, column, color, remark = "") {

@@ -1,1 +1,1 @@
-"""Each module makes the cards of one section."""
+"""The cards of a report's sections."""

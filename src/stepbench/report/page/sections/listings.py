@@ -1,20 +1,25 @@
-"""The plain tables of a report: results, what was not measured, and the warnings."""
+"""What the runs recorded, as it is: results, failures, warnings, environments and verdicts."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from stepbench.core.phrases import some_of
+from stepbench.core.results.comparison import VERDICTS, Comparison
+from stepbench.core.results.environment import Environment
 from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.run import FAILED_STATUSES
-from stepbench.report import figures
-from stepbench.report.grouping import first_and_more, grouped
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.rows import Row
-from stepbench.report.page.results.sources import Source, span
+from stepbench.report import figures, numbers
+from stepbench.report.console.comparison_table import interval
+from stepbench.report.grouping import grouped
+from stepbench.report.page import phrases
+from stepbench.report.page.cards import BLUE, GREY, ORANGE, VERMILION, Bar, Bars, Card, Part
+from stepbench.report.page.rows import Row
 from stepbench.report.page.sections import speeds
+from stepbench.report.page.sources import Source, span
 from stepbench.report.table import Table
 
-HEADERS = [f">{figure.label[0].upper()}{figure.label[1:]}" for figure in METRICS]
+HEADERS = [f">{metric.label[0].upper()}{metric.label[1:]}" for metric in METRICS]
 
 
 def result_tables(rows: Sequence[Row], by_run: bool) -> Iterator[Table]:
@@ -24,7 +29,7 @@ def result_tables(rows: Sequence[Row], by_run: bool) -> Iterator[Table]:
             [
                 phrases.described(row.work),
                 *speeds.cells(row),
-                *(figures.cell(each, row.figure(each), not row.peak_is_doubtful) for each in METRICS),
+                *(figures.cell(metric, row.metric(metric), not row.peak_is_doubtful) for metric in METRICS),
             ]
             for row in sorted(own, key=lambda row: phrases.order(row.work))
         ]
@@ -38,20 +43,18 @@ def result_tables(rows: Sequence[Row], by_run: bool) -> Iterator[Table]:
 def failures_table(sources: Sequence[Source]) -> Table:
     """The newest come first."""
     newest = sorted(sources, key=lambda source: -source.position)
-    found = [(source, each) for source in newest for each in source.absent if each.status in FAILED_STATUSES]
-    alike = grouped(found, lambda pair: (pair[1].name, pair[1].status, pair[1].reason))
-    lines = [[*cells, span([source for source, _ in own])] for cells, own in alike.items()]
+    failed = [(run, case) for run in newest for case in run.absent if case.status in FAILED_STATUSES]
+    alike = grouped(failed, lambda pair: (pair[1].name, pair[1].status, pair[1].reason))
+    lines = [[*cells, span([run for run, _ in own])] for cells, own in alike.items()]
     return Table(("Test", "Status", "Reason", "Run"), lines)
 
 
 def skips_table(sources: Sequence[Source]) -> Table:
     """One line for each reason."""
-    found = [
-        (source, each) for source in sources for each in source.absent if each.status not in FAILED_STATUSES
-    ]
+    skipped = [(run, case) for run in sources for case in run.absent if case.status not in FAILED_STATUSES]
     lines = [
-        [first_and_more(list(dict.fromkeys(each.name for _, each in own))), *cells, span([s for s, _ in own])]
-        for cells, own in grouped(found, lambda pair: (pair[1].status, pair[1].reason)).items()
+        [some_of(dict.fromkeys(case.name for _, case in own), 1), *cells, span([run for run, _ in own])]
+        for cells, own in grouped(skipped, lambda pair: (pair[1].status, pair[1].reason)).items()
     ]
     return Table(("Tests", "Status", "Reason", "Run"), lines)
 
@@ -59,6 +62,97 @@ def skips_table(sources: Sequence[Source]) -> Table:
 def warnings_table(rows: Sequence[Row]) -> Table:
     pairs = [(row, warning) for row in rows for warning in row.warnings]
     alike = grouped(pairs, lambda pair: (pair[0].label, pair[1]))
-    lines = [[first_and_more([row.name for row, _ in own]), *cells] for cells, own in alike.items()]
+    lines = [[some_of((row.name for row, _ in own), 1), *cells] for cells, own in alike.items()]
     tags = [{"device": own[0][0].device} for own in alike.values()]
     return Table(("Tests", "Device", "Warning"), lines, tags=tags)
+
+
+SYSTEM = ("system", "kernel")
+
+
+def environment_table(sources: Sequence[Source], rows: Sequence[Row]) -> Table:
+    """A machine's runs share a line while nothing changes. Only the fields named here reach a report."""
+    by_source = grouped(rows, lambda row: row.source)
+    alike = grouped(
+        sources, lambda s: (_facts(s, by_source.get(s, [])), s.complete, s if s.imported else None)
+    )
+    lines = []
+    for (facts, complete, _), own in alike.items():
+        dates = sorted(source.date for source in own if source.date)
+        period = " to ".join(dict.fromkeys(dates[:1] + dates[-1:]))
+        lines.append([span(own) + " (interrupted)" * (not complete), period, *facts])
+    headers = ("Run", "Date", "Written by", "Hardware", "Software", "System")
+    return Table(headers, [[cell or numbers.UNKNOWN for cell in line] for line in lines])
+
+
+def _facts(source: Source, rows: list[Row]) -> tuple[str, ...]:
+    machine = source.machine
+    versions: dict[str, str | None] = {k: v for k, v in machine.versions.items() if k not in SYSTEM}
+    for row in rows:
+        versions.update(row.example.setup.libraries)
+    software = [f"{name} {version}" for name, version in versions.items() if version]
+    software += [f"{name}={value}" for name, value in (machine.variables or {}).items()]
+    return (
+        machine.imported_from or "stepbench",
+        ", ".join(_hardware(machine, rows)),
+        ", ".join(software),
+        " ".join(filter(None, (machine.system, machine.release, machine.machine))),
+    )
+
+
+def _hardware(machine: Environment, rows: list[Row]) -> list[str]:
+    names = {row.hardware.name: "" for row in rows}
+    for device in machine.devices:
+        if facts := device.hardware or (device.memory_bytes and numbers.size(device.memory_bytes)):
+            names[device.name] = f" ({facts})"
+    names.setdefault(machine.cpu.brand_raw or "", "")
+    return [name + facts for name, facts in names.items() if name]
+
+
+COLOURS = {"slower": VERMILION, "faster": BLUE, "unsure": ORANGE}
+AXIS = "change in time per step, % (left is faster)"
+WHOLE_RUN = "the run as a whole"
+
+
+def verdict_cards(sources: Sequence[Source]) -> list[Card]:
+    cards = []
+    for source in sorted((run for run in sources if run.compared), key=lambda run: -run.position):
+        compared = sorted(source.compared, key=lambda pair: _order(pair[1]))
+        baselines = ", ".join(dict.fromkeys(c.baseline for _, c in compared if c.baseline)) or "its baseline"
+        compared[:0] = [(WHOLE_RUN, source.overall)] if source.overall else []
+        points = [_point(name, c, c.ratio) for name, c in compared if c.ratio and c.verdict != "incomparable"]
+        parts: list[Part] = [Bars("", AXIS, points, reference=0, kind="intervals")] if points else []
+        cards.append(
+            Card(f"{source.label} against {baselines}", [*parts, _verdict_table(compared)], wide=True)
+        )
+    return cards
+
+
+def _order(comparison: Comparison) -> tuple[bool, int, float]:
+    return not comparison.failures, VERDICTS.index(comparison.verdict), -(comparison.ratio or 0)
+
+
+def _verdict(comparison: Comparison) -> str:
+    """A case can fail at the same speed, as with a wrong answer."""
+    return comparison.verdict + ", FAILED" * bool(comparison.failures)
+
+
+def _point(name: str, comparison: Comparison, ratio: float) -> Bar:
+    low, high = (None if end is None else 100 * (end - 1) for end in (comparison.low, comparison.high))
+    text = f"{_verdict(comparison)} {numbers.change(ratio)}"
+    colour = VERMILION if comparison.failures else COLOURS.get(comparison.verdict, GREY)
+    return Bar(name, 100 * (ratio - 1), text, low, high, interval(comparison), colour)
+
+
+def _verdict_table(compared: list[tuple[str, Comparison]]) -> Table:
+    rows = [
+        [
+            name,
+            _verdict(c),
+            numbers.change(c.ratio),
+            interval(c),
+            "; ".join([*c.failures, *c.counts, *c.notes, *c.environment]),
+        ]
+        for name, c in compared
+    ]
+    return Table(("Test", "Verdict", ">Time", ">Interval", "Notes"), rows)

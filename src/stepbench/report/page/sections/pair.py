@@ -1,4 +1,4 @@
-"""Two cards or two runs, over the cases that those two share. The page lets the reader choose any two."""
+"""Two devices or two runs, over the cases that those two share. The page lets the reader choose any two."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from functools import cached_property
 
 from stepbench.report import numbers
 from stepbench.report.grouping import grouped
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.devices import run_names
-from stepbench.report.page.results.rows import Row
-from stepbench.report.page.sections.shared_cases import Results, by_work
+from stepbench.report.page import phrases
+from stepbench.report.page.devices import run_names
+from stepbench.report.page.rows import Row
+from stepbench.report.page.sections.averages import Results, by_work
 from stepbench.report.table import Table
 from stepbench.verdict.score import REFERENCE_SCORE, score
 
@@ -40,7 +40,7 @@ def sides_of(rows: Sequence[Row]) -> list[Side]:
 
 
 def first_pair(sides: Sequence[Side], same_device: bool) -> tuple[Side, Side] | None:
-    """The last two runs of a device; or else the user's card, or the first, beside the one most like it."""
+    """The last two runs of a device; or else the user's GPU, or the first, beside the one most like it."""
     runs = [side for side in sides if side.rows[0].source is side.rows[-1].source]
     for own in grouped(runs, lambda side: side.rows[0].device).values() if same_device else ():
         for older in own[1:]:

@@ -1,15 +1,17 @@
-"""For each case, the devices that did the same work in order, and the others apart with the reason."""
+"""Results as bars: devices in order where they did the same work, and otherwise each device's models."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from stepbench.report import numbers
+from stepbench.core.results.metrics import METRICS
+from stepbench.core.results.work import UNKNOWN
+from stepbench.report import figures, numbers
 from stepbench.report.grouping import grouped
-from stepbench.report.page.cards import Bars, Card, Part
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.rows import Row
+from stepbench.report.page import phrases
+from stepbench.report.page.cards import Bar, Bars, Card, Part, Tags
+from stepbench.report.page.rows import Row
 from stepbench.report.page.sections import speeds
 from stepbench.report.table import Table
 
@@ -45,7 +47,7 @@ def case_rankings(rows: Sequence[Row]) -> list[CaseRanking]:
 
 def _ranked(rows: list[Row]) -> CaseRanking:
     alike = grouped((row for row in rows if not row.work.unknowns), lambda row: row.work)
-    rankings = [sorted(group, key=lambda row: row.seconds) for group in alike.values() if len(group) > 1]
+    rankings = [sorted(group, key=speeds.Scale.of(group).cost) for group in alike.values() if len(group) > 1]
     apart = [row for row in rows if len(alike.get(row.work, ())) < 2]
     return CaseRanking(sorted(rankings, key=len, reverse=True), sorted(apart, key=lambda row: row.label))
 
@@ -53,7 +55,7 @@ def _ranked(rows: list[Row]) -> CaseRanking:
 def ranking_cards(cases: Sequence[CaseRanking], lead_model: str, mixed: bool) -> list[Card]:
     cards = []
     for case in sorted(cases, key=lambda case: (case.first.work.case.model != lead_model, not case.rankings)):
-        parts: list[Part] = [_chart(rows, case.note(rows), mixed) for rows in case.rankings]
+        parts: list[Part] = [_ranking_chart(rows, case.note(rows), mixed) for rows in case.rankings]
         if case.apart:
             parts.append(_apart(case, "Not ranked"))
         cards.append(Card(phrases.title(case.first.work), parts, speeds.case_tags(case.first)))
@@ -72,10 +74,11 @@ def ranking_tables(case: CaseRanking) -> Iterator[Table]:
 
 
 def _behind(row: Row, rows: list[Row]) -> str:
-    return numbers.times(row.seconds / rows[0].seconds)
+    scale = speeds.Scale.of([row, rows[0]])
+    return numbers.times(scale.cost(row) / scale.cost(rows[0]))
 
 
-def _chart(rows: list[Row], note: str, mixed: bool) -> Bars:
+def _ranking_chart(rows: list[Row], note: str, mixed: bool) -> Bars:
     scale, bars = speeds.Scale.of(rows), []
     for place, row in enumerate(rows, 1):
         bar = scale.bar(row, row.label, speeds.colour_of(row, mixed))
@@ -91,3 +94,85 @@ def _apart(case: CaseRanking, title: str) -> Table:
     lines = [[names[row], *speeds.cells(row)[::2], case.reason(row)] for row in case.apart]
     tags = [{"device": row.device} for row in case.apart]
     return Table(("Device", *speeds.HEADERS[::2], "Reason"), lines, title, tags=tags)
+
+
+def overview_cards(rows: Sequence[Row], mixed: bool) -> list[Card]:
+    cards = []
+    for title, tags, chosen in by_device(rows):
+        by_unit = grouped(chosen, lambda row: row.throughput and row.unit)
+        parts: list[Part] = [_model_chart(alike, mixed) for alike in by_unit.values()]
+        cards.append(Card(title, parts, tags))
+    return cards
+
+
+def by_device(rows: Sequence[Row]) -> Iterator[tuple[str, Tags, list[Row]]]:
+    """A title, the tags and the results for each device, mode and precision."""
+    for label, own in grouped(rows, lambda row: row.label).items():
+        kinds = grouped(sorted(own, key=_order), lambda row: phrases.kind(row.work)[1:])
+        for (mode, precision), chosen in kinds.items():
+            title = ", ".join(part for part in (label, mode, precision) if part != UNKNOWN)
+            yield title, {"mode": mode, "precision": precision}, chosen
+
+
+def _order(row: Row) -> tuple[object, ...]:
+    case = row.work.case
+    return phrases.order(row.work)[1:], case.model, case.batch_size, case.seq_len or 0
+
+
+def _model_chart(rows: list[Row], mixed: bool) -> Bars:
+    scale = speeds.Scale.of(rows)
+    setting, labels = speeds.model_labels(rows)
+    bars = [scale.bar(row, labels[row], speeds.colour_of(row, mixed)) for row in rows]
+    unknowns = phrases.unknowns(rows[0].work)
+    return Bars(setting, scale.axis, bars, f"Unknown: {unknowns}." if unknowns else "")
+
+
+AXES = {
+    "time_to_first_token": "ms to the first token (lower is better)",
+    "decode_tokens_per_second": "decode tokens/s (higher is better)",
+}
+CHARTED = [metric for metric in METRICS if metric.name in AXES]
+
+
+def generation_cards(rows: Sequence[Row], mixed: bool) -> list[Card]:
+    own = [row for row in rows if any(map(row.metric, CHARTED))]
+    cards, alone = [], []
+    for work, alike in grouped(
+        sorted(own, key=lambda row: phrases.order(row.work)), lambda r: r.work
+    ).items():
+        if len(alike) > 1 and not work.unknowns:
+            parts = _generation_charts(
+                {row: row.label for row in alike}, phrases.setting(work), mixed, ranked=True
+            )
+            cards.append(Card(phrases.title(work), parts, speeds.case_tags(alike[0])))
+        else:
+            alone += alike
+    for title, tags, chosen in by_device(alone):
+        setting, labels = speeds.model_labels(chosen)
+        cards.append(Card(title, _generation_charts(labels, setting, mixed, ranked=False), tags))
+    return cards
+
+
+def _generation_charts(labels: Mapping[Row, str], setting: str, mixed: bool, ranked: bool) -> list[Part]:
+    charts: list[Part] = []
+    for metric in CHARTED:
+        values = [
+            (row, figures.export_value(metric, value)) for row in labels if (value := row.metric(metric))
+        ]
+        if ranked:
+            values.sort(key=lambda pair: pair[1], reverse=metric.unit != "seconds")
+        bars = [
+            Bar(
+                labels[row],
+                value,
+                numbers.figure(value),
+                detail=row.source.label,
+                colour=speeds.colour_of(row, mixed),
+                tags=speeds.bar_tags(row),
+                place=place if ranked else None,
+            )
+            for place, (row, value) in enumerate(values, 1)
+        ]
+        if bars:
+            charts.append(Bars("" if charts else setting, AXES[metric.name], bars))
+    return charts

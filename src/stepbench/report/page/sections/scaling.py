@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from stepbench.core.results.work import UNKNOWN, Work
 from stepbench.report.grouping import grouped
+from stepbench.report.page import phrases
 from stepbench.report.page.cards import PALETTE, Card, Line, Lines, Part
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.rows import Row
-from stepbench.report.page.results.sources import span
+from stepbench.report.page.rows import Row
 from stepbench.report.page.sections import speeds
+from stepbench.report.page.sources import span
 
 AXES = {
     "batch_size": "batch size per device",

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from stepbench.report import numbers
+from stepbench.report.page import phrases
 from stepbench.report.page.cards import BLUE, ORANGE, Bar, Tags
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.rows import Row
+from stepbench.report.page.rows import Row
 
 HEADERS = (">Time per step", ">Spread", ">Throughput")
 
@@ -27,8 +27,12 @@ class Scale:
     def axis(self) -> str:
         return f"{self.unit} (higher is better)" if self.unit else "ms per step (lower is better)"
 
+    def cost(self, row: Row) -> float:
+        """Lower is better. Throughput counts stalls, so its order need not be that of the medians."""
+        return 1 / row.throughput if self.unit and row.throughput else row.seconds
+
     def bar(self, row: Row, label: str, colour: str = BLUE) -> Bar:
-        value = self._value(row, row.seconds)
+        value = row.throughput if self.unit and row.throughput else row.seconds * 1e3
         low, high = sorted(self._value(row, q) for q in row.quartiles) if row.quartiles else (None, None)
         facts = [f"{numbers.duration(row.seconds)} per step", row.source.label]
         if row.quartiles:
@@ -37,7 +41,9 @@ class Scale:
         return Bar(label, value, numbers.figure(value), low, high, detail, colour, bar_tags(row))
 
     def _value(self, row: Row, seconds: float) -> float:
-        return row.throughput * (row.seconds / seconds) if self.unit and row.throughput else seconds * 1e3
+        if self.unit and row.throughput:
+            return (row.example.work.items_per_step or row.throughput * row.seconds) / seconds
+        return seconds * 1e3
 
 
 def bar_tags(row: Row) -> Tags:

@@ -15,10 +15,10 @@ from stepbench.core.results.run import Outcome, Run
 from stepbench.core.results.work import Work
 from stepbench.report.figures import PEAK
 from stepbench.report.numbers import counted
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.sources import Source
+from stepbench.report.page import phrases
+from stepbench.report.page.sources import Source
 
-_FIGURE_INDEX = {(figure.group, figure.name): index for index, figure in enumerate(METRICS)}
+_METRIC_INDEX = {(metric.group, metric.name): index for index, metric in enumerate(METRICS)}
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,15 @@ class Row:
     work: Work
     """As it is ranked."""
     example: Measurement
-    """The first with the same work and setup, without its samples and figures."""
+    """The first with the same work and setup, without its samples and metrics."""
     seconds: float
     """The time to rank by."""
     median: float
     quartiles: tuple[float, float] | None
     samples: float | None
     throughput: float | None
-    figures: tuple[float | None, ...]
-    """In the order of FIGURES."""
+    metrics: tuple[float | None, ...]
+    """In the order of METRICS."""
     trusted_peak: float | None
     warnings: Sequence[str]
     comparison: Comparison | None
@@ -77,15 +77,15 @@ class Row:
 
     @property
     def peak_is_doubtful(self) -> bool:
-        return self.figure(PEAK) != self.trusted_peak
+        return self.metric(PEAK) != self.trusted_peak
 
     @property
     def tags(self) -> dict[str, str]:
         """For the page's filters."""
         return dict(zip(phrases.KIND, phrases.kind(self.work), strict=True), device=self.device)
 
-    def figure(self, figure: MetricSpec) -> float | None:
-        return self.figures[_FIGURE_INDEX[figure.group, figure.name]]
+    def metric(self, metric: MetricSpec) -> float | None:
+        return self.metrics[_METRIC_INDEX[metric.group, metric.name]]
 
 
 class RowMaker:
@@ -108,13 +108,13 @@ class RowMaker:
     def _once(self, value: Any) -> Any:
         return self._shared.setdefault(value, value)
 
-    def _row(self, source: Source, outcome: Outcome, found: Measurement) -> Row:
-        key = (found.name, repr((found.work, found.setup)))
+    def _row(self, source: Source, outcome: Outcome, measurement: Measurement) -> Row:
+        key = (measurement.name, repr((measurement.work, measurement.setup)))
         if key not in self._seen:
-            example = Measurement(found.name, (), work=found.work, setup=found.setup)
+            example = Measurement(measurement.name, (), work=measurement.work, setup=measurement.setup)
             self._seen[key] = example, self._once(example.work.for_ranking())
         example, work = self._seen[key]
-        metrics, quartiles, seconds = found.metrics, found.quartiles, found.step_seconds
+        metrics, quartiles, seconds = measurement.metrics, measurement.quartiles, measurement.step_seconds
         return Row(
             source=source,
             hardware=self._once(_hardware(example, source)),
@@ -122,13 +122,13 @@ class RowMaker:
             work=work,
             example=example,
             seconds=seconds,
-            median=found.median if work.case.rules.uses_mean else seconds,
+            median=measurement.median if work.case.rules.uses_mean else seconds,
             quartiles=quartiles if quartiles and min(quartiles) > 0 else None,
-            samples=len(found.samples) or found.stats.get("rounds"),
-            throughput=found.throughput or (metrics.throughput if found.unit else None) or None,
-            figures=tuple([figure.of(metrics) for figure in METRICS]),
+            samples=len(measurement.samples) or measurement.stats.get("rounds"),
+            throughput=measurement.throughput or (metrics.throughput if measurement.unit else None) or None,
+            metrics=tuple([metric.of(metrics) for metric in METRICS]),
             trusted_peak=metrics.trusted_peak,
-            warnings=tuple(map(str, found.warnings)),
+            warnings=tuple(map(str, measurement.warnings)),
             comparison=outcome.comparison,
         )
 
@@ -146,4 +146,4 @@ def _hardware(example: Measurement, source: Source) -> Hardware:
 def _recorded_name(machine: Environment, device: str) -> str | None:
     if device in ("", "cpu"):
         return machine.cpu.brand_raw
-    return next((each.name for each in machine.devices if each.device == device), None)
+    return next((seen.name for seen in machine.devices if seen.device == device), None)

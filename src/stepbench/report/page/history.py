@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import itertools
+import json
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
+from stepbench.catalog.options import flag_of
+from stepbench.core.cases.axes import AXES
+from stepbench.core.cases.protocol import OWN
 from stepbench.report import numbers
 from stepbench.report.blocks import Block, Command
+from stepbench.report.page import phrases
 from stepbench.report.page.cards import (
     BLUE,
     GREY,
@@ -21,13 +27,19 @@ from stepbench.report.page.cards import (
     Timeline,
     table_cards,
 )
-from stepbench.report.page.history.bisect_command import bisect_command
-from stepbench.report.page.history.events import TIME, Event, Urgency, changed_environment, events_of
-from stepbench.report.page.history.series import Series, series_of
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.rows import Row
-from stepbench.report.page.results.sources import Source
+from stepbench.report.page.events import (
+    TIME,
+    Event,
+    Series,
+    Urgency,
+    changed_environment,
+    events_of,
+    series_of,
+)
+from stepbench.report.page.rows import Row
+from stepbench.report.page.sources import Source
 from stepbench.report.table import Table
+from stepbench.verdict.gate import DEFAULT_THRESHOLD
 
 COLOURS = {"bad": VERMILION, "break": ORANGE, "good": BLUE}
 # Three at each level.
@@ -37,14 +49,15 @@ HEADERS = ("Case", "Change", "First seen in", "Commits", "Detail")
 
 class History:
     def __init__(self, sources: Sequence[Source], rows: Sequence[Row]) -> None:
-        found = series_of(sources, rows)
-        sharing = sum(1 + any(row.trusted_peak for row in series.rows) for series in found)
-        self._events = {series: events_of(series, sharing) for series in found}
+        all_series = series_of(sources, rows)
+        sharing = sum(1 + any(row.trusted_peak for row in series.rows) for series in all_series)
+        self._events = {series: events_of(series, sharing) for series in all_series}
         self.events = sorted(itertools.chain.from_iterable(self._events.values()), key=_order)
         self.runs = len(
-            {row.source for s in found for row in s.rows} | {r for s in found for r, _ in s.absences}
+            {row.source for s in all_series for row in s.rows}
+            | {r for s in all_series for r, _ in s.absences}
         )
-        self._several_devices = len({series.rows[0].device for series in found}) > 1
+        self._several_devices = len({series.rows[0].device for series in all_series}) > 1
 
     def __bool__(self) -> bool:
         return bool(self._events)
@@ -60,7 +73,7 @@ class History:
 
     def blocks(self) -> list[Block]:
         """For a terminal or Markdown."""
-        table = Table(HEADERS, [self._cells(event) for event in self.events], essential=len(HEADERS) - 1)
+        table = Table(HEADERS, [self._cells(event) for event in self.events])
         commands = [
             Command(f"{self._name(event)}, {event.what}: to find the commit, run", words)
             for event in self.events
@@ -140,3 +153,36 @@ def _software_marks(rows: list[Row]) -> Iterator[Mark]:
         same = before.example is after.example and before.source.machine is after.source.machine
         if not same and (changes := changed_environment(before, after)):
             yield Mark(after.source.position - 0.5, f"{after.source.label}: {', '.join(changes)}", GREY)
+
+
+# Enough to stay unambiguous in a large repository.
+COMMIT_DIGITS = 12
+
+
+def bisect_command(event: Event) -> list[str]:
+    """Empty unless one of our own cases became slower or larger between two known commits."""
+    if not (event.step and event.between and event.urgency == "bad" and event.row.work.case.rules is OWN):
+        return []
+    good, bad = (source.commit for source in event.between)
+    if not good or not bad or good.id == bad.id:
+        return []
+    example = event.row.example
+    words = ["stepbench", "bisect", good.id[:COMMIT_DIGITS], bad.id[:COMMIT_DIGITS]]
+    values = {key: example.work.get(key) for key in example.work.stated} | {"device": example.setup.device}
+    if "::" in example.name:  # a project's own benchmark test
+        words += ["--test", example.name.partition("[")[0]]
+        del values["model"]
+    for name, axis in AXES.items():
+        if axis.help and values.get(name):
+            words += [flag_of(name)] if axis.is_switch else [flag_of(name), str(values[name])]
+    for name, value in example.work.case.params.items():
+        words += [flag_of("params"), f"{name}={value}"]
+    with contextlib.suppress(ValueError, AttributeError):  # an edited file may hold any text there
+        for name, value in json.loads(example.work.case.compile_options or "{}").items():
+            flag = flag_of(name if name == "fullgraph" else f"compile_{name}")
+            words += [flag] if value is True else [flag, str(value)]
+    # A limit well below the step lets the search see it.
+    half = (event.step.ratio - 1) / 2
+    if event.quantity is not TIME:
+        return [*words, "--gate", f"memory:{min(half, DEFAULT_THRESHOLD):.0%}"]
+    return words if half > DEFAULT_THRESHOLD else [*words, "--gate", f"{half:.0%}"]

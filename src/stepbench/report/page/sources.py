@@ -1,13 +1,15 @@
-"""What a report keeps of each run besides its results: a short label, and its place in time."""
+"""What a report keeps of each run besides its results: a label that shows no private path, and its place."""
 
 from __future__ import annotations
 
 import itertools
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
@@ -36,7 +38,7 @@ class Source:
     complete: bool
     absent: list[Outcome]
     """The cases that hold no result."""
-    judged: list[tuple[str, Comparison]]
+    compared: list[tuple[str, Comparison]]
     overall: Comparison | None
     position: int = field(default=0, init=False)
     """Among all the runs, oldest first."""
@@ -58,8 +60,8 @@ class Source:
             saved_at=run.saved_at,
             machine=replace(run.machine, node=None, packages=None),
             complete=run.complete,
-            absent=[replace(each, measurement=None) for each in run.outcomes if each.status != "measured"],
-            judged=[(each.name, each.comparison) for each in run.outcomes if each.comparison],
+            absent=[replace(case, measurement=None) for case in run.outcomes if case.status != "measured"],
+            compared=[(case.name, case.comparison) for case in run.outcomes if case.comparison],
             overall=run.overall,
         )
 
@@ -77,19 +79,16 @@ def short(commit: Commit) -> str:
 
 
 def arrange(sources: Sequence[Source]) -> None:
-    """Gives each its position and a label of its own. Within one storage, numbers outrank clocks."""
-    dated = sorted(sources, key=lambda source: source.saved_at.timestamp() if source.saved_at else 0)
-    for position, source in enumerate(dated):
+    """Gives each its position and a label of its own. Commits outrank a storage's numbers, and those clocks."""
+    runs = sorted(sources, key=lambda source: source.saved_at.timestamp() if source.saved_at else 0)
+    for position, source in enumerate(runs):
         source.position = position
-    for before, after in itertools.pairwise(dated):
+    for before, after in itertools.pairwise(runs):
         if after.machine == before.machine:  # then `is` tells, for each of their cases, that nothing changed
             after.machine = before.machine
-    for stored in grouped((each for each in dated if each.number), lambda each: each.folder).values():
-        positions = [each.position for each in stored]
-        for position, source in zip(
-            positions, sorted(stored, key=lambda each: each.number or 0), strict=True
-        ):
-            source.position = position
+    for stored in grouped((run for run in runs if run.number), lambda run: run.folder).values():
+        _reorder(stored, lambda run: run.number)
+    _reorder(list(filter(_commit_times, runs)), _commit_times)
     for alike in grouped(sources, lambda source: source.label).values():
         folders = [source.file.rpartition("/")[0] for source in alike]
         for count, (source, folder) in enumerate(zip(alike, folders, strict=True), 1):
@@ -99,7 +98,44 @@ def arrange(sources: Sequence[Source]) -> None:
                 source.label += f" #{count}"
 
 
+def _reorder(runs: Sequence[Source], key: Callable[[Source], Any]) -> None:
+    """Within the positions that these runs hold. Equals keep their order."""
+    positions = sorted(run.position for run in runs)
+    for position, run in zip(positions, sorted(runs, key=lambda run: (key(run), run.position)), strict=True):
+        run.position = position
+
+
+def _commit_times(run: Source) -> tuple[datetime, datetime] | None:
+    """A rebase commits many in one second, and then the times when they were written decide."""
+    if not (run.commit and run.commit.time):
+        return None
+    return run.commit.time, run.commit.author_time or run.commit.time
+
+
 def span(sources: Sequence[Source]) -> str:
     """Names one or many runs."""
     first, last = (pick(sources, key=lambda source: source.position) for pick in (min, max))
     return first.label if first is last else f"{len(set(sources)):,} runs, {first.label} to {last.label}"
+
+
+def path_labels(paths: Iterable[Path], named: Sequence[Path]) -> dict[Path, str]:
+    """Each path from the argument that led to it, with more folders only where two would read alike."""
+    roots = {_absolute(root) for root in named}
+    full = {path: _absolute(path) for path in paths}
+    lengths = {path: _length(path, roots) for path in set(full.values())}
+    while True:
+        alike = grouped(lengths, lambda path: path.parts[-lengths[path] :]).values()
+        clashing = [p for group in alike if len(group) > 1 for p in group if lengths[p] < len(p.parts) - 1]
+        if not clashing:
+            return {path: "/".join(whole.parts[-lengths[whole] :]) for path, whole in full.items()}
+        for path in clashing:
+            lengths[path] += 1
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _length(path: Path, roots: set[Path]) -> int:
+    depth = next((depth for depth, place in enumerate((path, *path.parents)) if place in roots), 0)
+    return max(1, depth) if len(roots) == 1 else depth + 1

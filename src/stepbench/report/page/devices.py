@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from stepbench.report.grouping import grouped
-from stepbench.report.page.results.rows import Hardware, Row
-from stepbench.report.page.results.sources import Source
+from stepbench.report.page.rows import Hardware, Row
+from stepbench.report.page.sources import Source
 
 
 def name_devices(rows: Sequence[Row]) -> None:
@@ -34,16 +34,16 @@ def run_names(runs: Collection[Source]) -> dict[Source, str]:
 
 
 def _complete_hardware(rows: Sequence[Row]) -> None:
-    """A run that did not record a card's details matches the only card of that name on its host, or at all."""
+    """A run that did not record a GPU's details matches the only GPU of that name on its host, or at all."""
     known: dict[tuple[str, str | None], set[str]] = {}
     places = grouped(rows, lambda row: (row.hardware, row.source.host))
     for hardware, host in places:
         for where in (host, None) if hardware.details else ():
             known.setdefault((hardware.name, where), set()).add(hardware.details or "")
     for (hardware, host), own in places.items():
-        found = known.get((hardware.name, host)) or known.get((hardware.name, None), set())
-        if not hardware.details and len(found) == 1:
-            whole = replace(hardware, details=min(found))
+        details = known.get((hardware.name, host)) or known.get((hardware.name, None), set())
+        if not hardware.details and len(details) == 1:
+            whole = replace(hardware, details=min(details))
             for row in own:
                 row.hardware = whole
 
@@ -51,16 +51,16 @@ def _complete_hardware(rows: Sequence[Row]) -> None:
 def _names(devices: Collection[Hardware]) -> dict[Hardware, str]:
     names = {}
     for title, alike in grouped(devices, lambda hardware: hardware.title).items():
-        for each in alike:
-            details = each.details if any(other.details != each.details for other in alike) else None
-            twins = [other for other in alike if other.details == each.details]
-            extras = ", ".join(filter(None, [details, each.device if len(twins) > 1 else None]))
-            names[each] = f"{title} ({extras})" if extras else title
+        for hardware in alike:
+            details = hardware.details if any(other.details != hardware.details for other in alike) else None
+            twins = [other for other in alike if other.details == hardware.details]
+            extras = ", ".join(filter(None, [details, hardware.device if len(twins) > 1 else None]))
+            names[hardware] = f"{title} ({extras})" if extras else title
     return names
 
 
 def _one_project(runs: Collection[Source]) -> bool:
-    """Whether these runs follow one another, as against being several people's runs of one kind of card."""
+    """Whether these runs follow one another, as against being several people's runs of one kind of GPU."""
     if len(runs) < 2 or not all(run.saved_at for run in runs):
         return False
     hosts = [run.host for run in runs if run.host]

@@ -1,21 +1,93 @@
-"""What happened to a case: lasting steps in its time or memory, changes of its work, and failures."""
+"""Follows each case from run to run: lasting changes in its time or memory, changes of its work, failures."""
 
 from __future__ import annotations
 
 import bisect
+import itertools
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from stepbench.core.results.environment import differences
-from stepbench.core.results.run import FAILED_STATUSES
+from stepbench.core.results.run import FAILED_STATUSES, Outcome
 from stepbench.report import numbers
 from stepbench.report.grouping import grouped
-from stepbench.report.page.history.series import Series
-from stepbench.report.page.results import phrases
-from stepbench.report.page.results.rows import Row
-from stepbench.report.page.results.sources import Source, short
+from stepbench.report.page import phrases
+from stepbench.report.page.rows import Row
+from stepbench.report.page.sources import Source, short
+
+
+@dataclass(eq=False)
+class Series:
+    rows: list[Row]
+    """Oldest first."""
+    absences: list[tuple[Source, Outcome]] = field(default_factory=list)
+    """The runs in which it failed or was skipped, oldest first."""
+
+    @cached_property
+    def stretches(self) -> list[list[Row]]:
+        """Split where the work changed."""
+        stretches = [[self.rows[0]]]
+        for before, after in itertools.pairwise(self.rows):
+            if after.work is not before.work and after.work.differing(before.work):
+                stretches.append([])
+            stretches[-1].append(after)
+        return stretches
+
+
+def series_of(sources: Sequence[Source], rows: Sequence[Row]) -> list[Series]:
+    """Those with more than one run."""
+    dated = [row for row in rows if row.source.saved_at and not row.work.unknowns]
+    dated.sort(key=lambda row: row.source.position)
+    named = grouped(dated, lambda row: (row.hardware, row.name)).values()
+    kinds = grouped(named, lambda own: (own[0].hardware, phrases.kind(own[0].work)))
+    all_series = [Series(own) for alike in kinds.values() for own in _renamed_joined(alike)]
+    _add_absences(all_series, sources, dated)
+    return [series for series in all_series if len(series.rows) + len(series.absences) > 1]
+
+
+def _renamed_joined(alike: list[list[Row]]) -> list[list[Row]]:
+    """A test's id holds its batch and other axes, so it may change. One that ends is continued by the next."""
+    joined: list[list[Row]] = []
+    for rows in alike:
+        ended = [own for own in joined if own[-1].source.position < rows[0].source.position]
+        same = [own for own in ended if own[-1].work == rows[0].work]
+        # A sweep that was made one run at a time is no history.
+        alone = (
+            len(ended) == 1
+            and len(ended[0]) > 1
+            and sum(own[0].source is rows[0].source for own in alike) == 1
+        )
+        if same or alone:
+            (same or ended)[0].extend(rows)
+        else:
+            joined.append(list(rows))
+    return joined
+
+
+def _add_absences(all_series: list[Series], sources: Sequence[Source], rows: Sequence[Row]) -> None:
+    """A case with no result records no device, so it goes to those that its run saw."""
+    by_name = grouped(
+        ((name, s) for s in all_series for name in {row.name for row in s.rows}), lambda p: p[0]
+    )
+    measured_on = grouped(rows, lambda row: row.source)
+    for source in sorted((run for run in sources if run.saved_at), key=lambda run: run.position):
+        seen = {device.name for device in source.machine.devices}
+        seen |= {row.hardware.name for row in measured_on.get(source, ())}
+        for outcome in source.absent:
+            candidates = [series for _, series in by_name.get(outcome.name, ())]
+            own = [series for series in candidates if series.rows[0].hardware.name in seen]
+            # The GPU itself may be what went missing.
+            own = own or [
+                series for series in candidates if source.host and series.rows[-1].source.host == source.host
+            ]
+            for series in own or (candidates if len(candidates) == 1 and not seen else ()):
+                expected = outcome.status == "skipped" and source.position < series.rows[0].source.position
+                if outcome.status != "not-run" and not expected:
+                    series.absences.append((source, outcome))
+
 
 if TYPE_CHECKING:
     from stepbench.verdict.change_points import ChangePoint

@@ -39,7 +39,7 @@ def setting(work: Work, omit: tuple[str, ...] = ()) -> str:
 
 
 def full_setting(work: Work) -> str:
-    unknown = ["batch unknown"] if "batch size" in work.unknowns else []
+    unknown = ["batch unknown"] if not work.case.batch_size and work.unknowns else []
     return ", ".join(filter(None, [*unknown, setting(work)]))
 
 
@@ -62,10 +62,14 @@ def telling_apart(works: Collection[Work]) -> dict[Work, str]:
     return {work: setting(work, shared) for work in works}
 
 
+def unknowns(work: Work) -> str:
+    return " and ".join(key.replace("_", " ") for key in work.unknowns)
+
+
 def why_apart(work: Work, ranked: Work | None) -> str:
     """The reason that `work` is not in the ranking of `ranked`."""
     if work.unknowns:
-        return f"{' and '.join(work.unknowns)} unknown"
+        return f"{unknowns(work)} unknown"
     keys = _causes(key for key in WORK_FIELDS if work.get(key) != ranked.get(key)) if ranked else []
     return "; ".join(f"{_phrase(k, work.get(k))}, not {_value(ranked.get(k))}" for k in keys if ranked)
 
@@ -86,7 +90,7 @@ def _causes(differing: Iterable[str]) -> list[str]:
 
 def _value(value: Any) -> str:
     if isinstance(value, Mapping):
-        return ", ".join(f"{name} {each}" for name, each in value.items()) or "unset"
+        return ", ".join(f"{name} {item}" for name, item in value.items()) or "unset"
     return {"None": "unset", "True": "on", "False": "off"}.get(str(value), str(value))
 
 

@@ -1,1 +1,0 @@
-"""Each case over a machine's runs, and what happened to it."""

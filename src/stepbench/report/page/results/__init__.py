@@ -1,1 +1,0 @@
-"""Runs as one flat list of results, with short names for runs, devices and work."""
