@@ -6,6 +6,8 @@ import pytest
 
 from harness import PLANTED, finish, gone, python, start, stored, strict_json, suite
 
+pytestmark = pytest.mark.slow
+
 TRAIN = ["--mode=train", "--device=cpu", "--precision=fp32"]
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
@@ -45,7 +47,7 @@ def test_throughput_is_overall_and_the_weights_stay_equal(sweep):
     benchmark = sweep.benchmarks[name("tiny")]
     info = benchmark["extra_info"]
     assert (info["world_size"], info["batch_size"], info["ranks"]["weights_equal"]) == (2, 2, True)
-    assert info["throughput"] == pytest.approx(4 / benchmark["stats"]["median"])
+    assert info["throughput"] == pytest.approx(4 / benchmark["stats"]["mean"])
     efficiency = sweep.benchmarks[name("tiny", 1)]["stats"]["median"] / benchmark["stats"]["median"]
     assert "scaling efficiency" in sweep.out
     assert f"{efficiency:.1%}" in sweep.out
@@ -74,7 +76,7 @@ def test_a_bad_rank_ends_the_case(sweep, model, status, reason):
 
 def test_no_rank_is_left(sweep):
     pids = [int(path.stem) for path in sweep.folder.glob("*.rank")]
-    assert len(pids) == 8
+    assert len(pids) == 10  # the ranks of four cases, and those that count the one that was measured
     assert all(map(gone, pids))
 
 
@@ -92,7 +94,9 @@ def test_two_nodes(tmp_path):
     (path,) = stored(tmp_path)
     (benchmark,) = strict_json(path)["benchmarks"]
     assert benchmark["stats"]["min"] >= 0.2
-    assert benchmark["extra_info"]["ranks"]["weights_equal"]
+    info = benchmark["extra_info"]
+    assert info["ranks"]["weights_equal"]
+    assert info["flops_per_step"] and "counts" not in info
 
 
 def test_a_rank_that_dies_on_another_node_is_named(tmp_path):

@@ -10,6 +10,8 @@ from torch import nn
 from harness import suite
 from stepbench.worker.ranks.partial_weights import PartialWeights
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import torch
 
-from stepbench.worker import device as devices
+from stepbench.worker.device import Accelerator
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
-# With less than this share of its memory free, a card is full.
-FULL_CARD = 0.01
+# With less than this share of its memory free, a GPU is full.
+FULL_GPU = 0.01
 
 
 def hold_freed_memory() -> bool:
@@ -32,7 +32,7 @@ def hold_freed_memory() -> bool:
 
 def capacity(device: torch.device) -> int | None:
     if device.type in ("cuda", "xpu"):
-        return int(devices.properties(device).total_memory)
+        return int(Accelerator(device).properties.total_memory)
     if device.type == "mps":
         return int(torch.mps.recommended_max_memory())
     limits = []
@@ -111,12 +111,12 @@ def held_by_graphs(device: torch.device) -> int:
 
 
 def spills(device: torch.device) -> bool:
-    """Windows and WSL let a process take more than the card has free, and put the rest in host memory."""
+    """Windows and WSL let a process take more than the GPU has free, and put the rest in host memory."""
     if device.type != "cuda":
         return False
     free, total = torch.cuda.mem_get_info(device)
     overcommits = sys.platform == "win32" or "microsoft" in platform.release().lower()
-    return torch.cuda.max_memory_reserved(device) > total or (overcommits and free < FULL_CARD * total)
+    return torch.cuda.max_memory_reserved(device) > total or (overcommits and free < FULL_GPU * total)
 
 
 def in_use(device: torch.device) -> int | None:

@@ -13,7 +13,7 @@ from stepbench.core.errors import CaseFailed
 from stepbench.core.results import warnings as warn
 from stepbench.core.results.metrics import RankMetrics
 from stepbench.core.results.warnings import CaseWarning
-from stepbench.worker import device as devices
+from stepbench.worker.device import Accelerator
 from stepbench.worker.step.workload import Workload
 
 STRAGGLER_RATIO = 1.25
@@ -34,7 +34,7 @@ class Ranks:
         return max(self.gather([value]))[0]
 
     def names(self, device: torch.device) -> list[str]:
-        return [f"{device} {devices.name(device)}"]
+        return [f"{device} {Accelerator(device).name}"]
 
     def report(
         self, workload: Workload, samples: list[list[float]], peak: float | None = None
@@ -44,10 +44,11 @@ class Ranks:
         Call it last: it leaves the ranks' weights different.
         """
         peaks, weights = zip(*self.gather([peak or 0, workload.weight_bytes]), strict=True)
-        steps = [statistics.median(times) for times in zip(*samples, strict=True)]
+        by_rank = list(zip(*samples, strict=True))
+        steps = list(map(statistics.median, by_rank))
         metrics = RankMetrics(
             devices=self.names(workload.device),
-            step_seconds=steps,
+            step_seconds=list(map(statistics.fmean, by_rank)),
             peak_memory_bytes=list(map(int, peaks)) if all(peaks) else None,
             weight_bytes=list(map(int, weights)),
         )
