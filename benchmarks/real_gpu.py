@@ -1,9 +1,10 @@
-"""Checks on a real GPU what a simulated one cannot show, most important first, within ten minutes.
+"""Checks on a real GPU what a simulated one cannot show, in groups that each end within nine minutes.
 
-    python benchmarks/real_gpu.py [CHECK ...] [--device cuda:1] [--output FILE]
+    python benchmarks/real_gpu.py [GROUP | CHECK ...] [--device cuda:1] [--output FILE]
 
-It needs a checkout and torch, and no install or network. A check that lacks a library is skipped with the reason.
-Each line also goes to the file at once. Exits 1 if a check fails, 2 if one ran out of time, and 4 without a GPU.
+It needs a checkout, torch and torchvision, and no install or network. A check that lacks a library is skipped with
+the reason. Each line also goes to the file at once. Exits 1 if a check fails, 2 if one ran out of time, and 4
+without a GPU.
 """
 
 from __future__ import annotations
@@ -31,8 +32,8 @@ from stepbench.core import values  # noqa: E402
 from stepbench.launch.workers.launcher import Launcher  # noqa: E402
 from stepbench.report.escape import lines, one_line  # noqa: E402
 
-# Leaves time to start Python and to end the last worker.
-TOTAL_SECONDS = 570.0
+# Of nine minutes, it leaves time to start Python and to end the last worker.
+GROUP_SECONDS = 510.0
 LEAST_SECONDS = 5.0
 DETAIL_LINES = 20
 
@@ -44,31 +45,45 @@ class Check:
     """Its share of the time, so that it cannot use up that of the rest. It also gets what they do not need."""
 
 
-CHECKS = {
-    "models": Check(catalogue.training, 210),
-    "ab-same": Check(slowdowns.equal_code, 60),
-    "ab-slower": Check(slowdowns.more_work, 60),
-    "host-bound": Check(pitfalls.host_bound, 40),
-    "graphs-eval": Check(compiled.graphs_in_eval, 60),
-    "graphs-train": Check(compiled.graphs_in_training, 70),
-    "cards": Check(pitfalls.cards, 30),
-    "attention": Check(pitfalls.attention, 20),
-    "norms": Check(pitfalls.norms, 20),
-    "oom": Check(pitfalls.out_of_memory, 20),
-    "tf32": Check(instruments.tf32, 30),
-    "quantize": Check(compiled.quantized, 70),
-    "aot-inductor": Check(compiled.ahead_of_time, 90),
-    "models-more": Check(catalogue.rarer_domains, 140),
-    "graphs-generate": Check(compiled.graphs_in_generation, 90),
-    "timer": Check(instruments.timer, 30),
-    "profile": Check(instruments.profile, 20),
-    "telemetry": Check(instruments.telemetry, 20),
-    "nccl": Check(instruments.nccl, 40),
-    "sanity": Check(instruments.sanity, 40),
-    "graphs-limits": Check(compiled.limits_of_graphs, 120),
-    "models-eval": Check(catalogue.inference, 180),
-    "peaks": Check(instruments.peaks, 70),
+# The most telling first, among the groups and within each.
+GROUPS = {
+    "timing": {
+        "profiler": Check(instruments.profiler_effect, 90),
+        "timer": Check(instruments.timer, 25),
+        "host-bound": Check(pitfalls.host_bound, 60),
+        "ab-same": Check(slowdowns.equal_code, 60),
+        "ab-slower": Check(slowdowns.more_work, 60),
+        "profile": Check(instruments.profile, 20),
+        "leaks": Check(pitfalls.leaks, 15),
+        "oom": Check(pitfalls.out_of_memory, 20),
+        "tf32": Check(instruments.tf32, 25),
+        "attention": Check(pitfalls.attention, 25),
+        "gpus": Check(pitfalls.gpus, 25),
+        "telemetry": Check(instruments.telemetry, 20),
+        "nccl": Check(instruments.nccl, 50),
+    },
+    "training": {
+        "models": Check(catalogue.training, 380),
+        "sanity": Check(instruments.sanity, 40),
+        "norms": Check(pitfalls.norms, 20),
+    },
+    "compiled": {
+        "graphs-eval": Check(compiled.graphs_in_eval, 80),
+        "graphs-train": Check(compiled.graphs_in_training, 100),
+        "graphs-generate": Check(compiled.graphs_in_generation, 130),
+        "aot-inductor": Check(compiled.ahead_of_time, 90),
+        "quantize": Check(compiled.quantized, 100),
+    },
+    "inference": {
+        "models-eval": Check(catalogue.inference, 320),
+        "peaks": Check(instruments.peaks, 100),
+    },
+    "rare": {
+        "models-more": Check(catalogue.rarer_domains, 280),
+        "graphs-limits": Check(compiled.limits_of_graphs, 200),
+    },
 }
+CHECKS = {name: check for group in GROUPS.values() for name, check in group.items()}
 
 
 class OutOfTime(KeyboardInterrupt):
@@ -100,7 +115,7 @@ def _out_of_time(*_: object) -> None:
 
 def run_check(name: str, rig: Rig, seconds: float, log: Log) -> None:
     log.write(name)
-    start, rig.seconds = time.monotonic(), seconds
+    start = time.monotonic()
     try:
         try:
             signal.setitimer(signal.ITIMER_REAL, seconds)
@@ -145,9 +160,12 @@ def run_checks(names: list[str], rig: Rig, deadline: float, log: Log) -> int:
 
 
 def start(args: argparse.Namespace) -> int:
+    names = [name for asked in args.checks for name in GROUPS.get(asked, [asked])]
+    if unknown := [name for name in names if name not in CHECKS]:
+        raise UsageError(
+            f"no check or group is called {unknown[0]!r}; choose from {', '.join([*GROUPS, *CHECKS])}"
+        )
     deadline = time.monotonic() + values.seconds(args.seconds, "--seconds")
-    if unknown := [name for name in args.checks if name not in CHECKS]:
-        raise UsageError(f"no check is called {unknown[0]!r}; choose from {', '.join(CHECKS)}")
     with Launcher() as launcher:
         rig = Rig(launcher, "cuda:0" if args.device == "cuda" else args.device, args.quick)
         try:
@@ -157,17 +175,24 @@ def start(args: argparse.Namespace) -> int:
         with file, contextlib.closing(rig):
             log = Log(file)
             log.write(f"{time.strftime('%Y-%m-%d %H:%M')}, {rig.description}")
-            return run_checks(args.checks or list(CHECKS), rig, deadline, log)
+            return run_checks(names, rig, deadline, log)
 
 
 def main() -> int:
     parser = Parser("real_gpu.py", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("checks", nargs="*", metavar="CHECK", help=f"default: {', '.join(CHECKS)}")
+    groups = "; ".join(f"{name} ({', '.join(checks)})" for name, checks in GROUPS.items())
+    add(
+        "checks",
+        nargs="*",
+        default=list(GROUPS)[:1],
+        metavar="GROUP",
+        help=f"by default the first of: {groups}",
+    )
     add("--device", default="cuda:0", metavar="cuda:N")
     add("--output", type=Path, default=Path("real_gpu.log"), metavar="FILE", help="default: real_gpu.log")
-    add("--seconds", default=TOTAL_SECONDS, help=f"the time for all checks (default: {TOTAL_SECONDS:g})")
-    add("--quick", action="store_true", help="few and small cases, which test this script and not the card")
+    add("--seconds", default=GROUP_SECONDS, help=f"the time for all checks (default: {GROUP_SECONDS:g})")
+    add("--quick", action="store_true", help="few and small cases, which test this script and not the GPU")
     try:
         return start(parser.parse_args())
     except UsageError as error:

@@ -36,9 +36,9 @@ MODELS = COMMON | RARER
 QUICK_MODEL = "soft_actor_critic"
 PRECISIONS = ("fp32", "fp16")
 MEMORY_TOLERANCE = 0.02
-# Where the host sets the pace, one process differs from the next by more than the card does.
+# Where the host sets the pace, one process differs from the next by more than the GPU does.
 TIME_TOLERANCE, HOST_TIME_TOLERANCE, BUSY = 0.05, 0.20, 0.9
-WRONG_WARNINGS = {"leak", "batch-ignored", "uncounted", "spilled"}
+WRONG_WARNINGS = {"leak", "uncounted", "spilled", "near-oom"}
 
 
 def default_case(model: str, mode: str, device: str, precision: str) -> tuple[ModelSpec, Case]:
@@ -97,7 +97,7 @@ def _against_bare_loops(rig: Rig, cases: Sequence[tuple[str, str, str]]) -> Line
 def _on_its_own(rig: Rig, name: str, result: Measurement) -> Lines:
     kinds = warning_kinds(result)
     text = f"{name}: batch {result.work.case.batch_size} fits and is finite; warnings: {', '.join(kinds) or 'none'}"
-    yield rig.on_card(not WRONG_WARNINGS.intersection(kinds), text, "values, and no limit to its memory")
+    yield rig.on_gpu(not WRONG_WARNINGS.intersection(kinds), text, "values, and no limit to its memory")
 
 
 def _bare(rig: Rig, spec: ModelSpec, case: Case, result: Measurement) -> wire.Json:
@@ -121,4 +121,4 @@ def _compared(rig: Rig, name: str, result: Measurement, bare: wire.Json) -> Line
     tolerance = TIME_TOLERANCE if (busy or 0) >= BUSY else HOST_TIME_TOLERANCE
     time = f"{milliseconds(result.median)} against {milliseconds(bare['seconds'])} ({ratio - 1:+.1%})"
     load = "unknown" if busy is None else f"{busy:.0%}"
-    yield rig.on_card(abs(ratio - 1) <= tolerance, f"{name}: {time}, GPU busy {load}", "real times")
+    yield rig.on_gpu(abs(ratio - 1) <= tolerance, f"{name}: {time}, GPU busy {load}", "real times")

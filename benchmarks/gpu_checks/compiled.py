@@ -35,8 +35,8 @@ def _against_eager(rig: Rig, result: Measurement, eager: Measurement) -> Lines:
     found = result.metrics.compile or Compilation()
     times = f"{milliseconds(result.median)} against eager's {milliseconds(eager.median)}"
     compiling = f"{found.seconds or 0:.0f} s to compile, {found.recompiles or 0} recompiles"
-    yield rig.on_card(found.seconds and not found.recompiles, f"{times}; {compiling}", "Inductor")
-    yield rig.on_card(found.output_error is not None, f"error against eager: {found.output_error}", "values")
+    yield rig.on_gpu(found.seconds and not found.recompiles, f"{times}; {compiling}", "Inductor")
+    yield rig.on_gpu(found.output_error is not None, f"error against eager: {found.output_error}", "values")
 
 
 def _with_graphs(rig: Rig, case: Case, spec: ModelSpec | None = None) -> tuple[Measurement, float]:
@@ -52,11 +52,11 @@ def _graphs(rig: Rig, case: Case, least_peak: int = 0) -> Lines:
     yield from _against_eager(rig, result, eager)
     kinds = warning_kinds(result)
     replayed = launches >= (case.new_tokens or 1) and "graphs-skipped" not in kinds
-    yield rig.on_card(replayed, f"{launches:g} graph launches a step; warnings: {kinds}", "CUDA graphs")
+    yield rig.on_gpu(replayed, f"{launches:g} graph launches a step; warnings: {kinds}", "CUDA graphs")
     peak = result.metrics.trusted_peak
     text = f"peak {mebibytes(peak)} against eager's {mebibytes(eager.metrics.trusted_peak)}"
     if least_peak:  # a replay allocates nothing, so a naive peak would be the weights and inputs alone
-        yield rig.on_card(peak is None or peak >= least_peak, text, "CUDA graphs")
+        yield rig.on_gpu(peak is None or peak >= least_peak, text, "CUDA graphs")
 
 
 def graphs_in_eval(rig: Rig) -> Lines:
@@ -83,7 +83,7 @@ def limits_of_graphs(rig: Rig) -> Lines:
     result, launches = _with_graphs(rig, rig.case("mutating", "eval"))
     warned = "graphs-skipped" in warning_kinds(result)
     text = f"a model that changes its input: {launches:g} graph launches, {'a' if warned else 'no'} warning"
-    yield rig.on_card(warned == (not launches), text, "CUDA graphs")
+    yield rig.on_gpu(warned == (not launches), text, "CUDA graphs")
     yield from () if rig.quick else _hub_generation(rig)
 
 
@@ -94,7 +94,7 @@ def _hub_generation(rig: Rig) -> Lines:
         spec = ModelSpec(f"hf:{folder}", file, unit="tokens", requires=("transformers",))
         try:
             _, launches = _with_graphs(rig, rig.case(spec.name, "generate", **GENERATION), spec)
-            yield rig.on_card(True, f"hf: generation ran, with {launches:g} graph launches", "CUDA graphs")
+            yield rig.on_gpu(True, f"hf: generation ran, with {launches:g} graph launches", "CUDA graphs")
         except CaseFailed as failure:
             refused = failure.status == "skipped" and "CUDA graph" in failure.reason
             yield held(True, f"hf: generation: {failure.reason}") if refused else rig.failure("hf:", failure)
@@ -115,9 +115,9 @@ def quantized(rig: Rig) -> Lines:
             result = rig.measure(rig.case("mlp", "eval", precision="bf16", quantize=scheme))
         except CaseFailed as failure:
             if failure.status == "skipped" and not failure.reason.startswith(("torchao cannot", scheme)):
-                yield skipped(f"{scheme}: {failure.reason}")  # the card or the image lacks it
+                yield skipped(f"{scheme}: {failure.reason}")  # the GPU or the image lacks it
             else:
-                line = rig.on_card(False, f"{scheme}: {failure.status}: {failure.reason}", "such kernels")
+                line = rig.on_gpu(False, f"{scheme}: {failure.status}: {failure.reason}", "such kernels")
                 yield replace(line, detail=failure.detail)
             continue
         found = result.metrics.quantization or Quantization()
@@ -126,4 +126,4 @@ def quantized(rig: Rig) -> Lines:
         text = f"{scheme}: {share:.0%} of the weights converted, to {size:.0%} of their size"
         yield held(share > 0.99 and size < 0.6, text)
         text = f"{scheme}: {milliseconds(result.median)}, error {error}"
-        yield rig.on_card(0 < (error or 0) < LARGEST_ERRORS[scheme], text, "values")
+        yield rig.on_gpu(0 < (error or 0) < LARGEST_ERRORS[scheme], text, "values")

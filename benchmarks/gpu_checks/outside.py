@@ -1,4 +1,4 @@
-"""A process with torch in its own hands: bare loops, and figures to hold the harness's against."""
+"""A process with torch in its own hands: bare loops, and values to hold the harness's against."""
 
 from __future__ import annotations
 
@@ -95,28 +95,51 @@ def bare(
     return {"seconds": seconds, "peak": torch.cuda.max_memory_allocated()}
 
 
-def usable_cards() -> int:
+def around_a_profile(file: str, case: wire.Json, seconds: float) -> list[float]:
+    """A bare loop's median step before a profile of the CPU alone, as counting takes, and after it."""
+    from bare_loop import make_step, sample
+
+    asked = Case(**case)
+    torch.cuda.set_device(asked.device)
+    torch.backends.cudnn.allow_tf32 = False
+    step = make_step(file, asked, False)
+
+    def median() -> float:
+        sample(step, WARMUP_STEPS, True)
+        times, end = [], time.monotonic() + seconds
+        while not times or time.monotonic() < end:
+            times.append(sample(step, WARMUP_STEPS, True))
+        return statistics.median(times)
+
+    median()
+    before = median()
+    with torch.autograd.profiler.profile(use_kineto=True):
+        step()
+    return [before, median()]
+
+
+def usable_gpus() -> int:
     torch.cuda.init()
     return torch.cuda.device_count()
 
 
 def timer_and_events(job: wire.Json, turns: int) -> list[float]:
-    """A step's seconds by stepbench's timer, and by the card's own events."""
+    """A step's seconds by stepbench's timer, and by the GPU's own events."""
     from stepbench.worker.timing.runner import BenchmarkRunner
 
     asked = wire.from_json(Job, job)
     bench = BenchmarkRunner(asked.spec, asked.case, asked.budget)
-    ours, theirs = [], []
+    timed, events = [], []
     for _ in range(turns):
-        ours.append(bench.samples([bench.size])[0])
+        timed.append(bench.samples([bench.size])[0])
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
         for _ in range(bench.size):
             bench.workload.step()
         end.record()
         end.synchronize()
-        theirs.append(start.elapsed_time(end) / 1e3 / bench.size)
-    return [statistics.median(ours), statistics.median(theirs)]
+        events.append(start.elapsed_time(end) / 1e3 / bench.size)
+    return [statistics.median(timed), statistics.median(events)]
 
 
 def rounding_error(job: wire.Json) -> tuple[float, list[str]]:
@@ -131,7 +154,7 @@ def rounding_error(job: wire.Json) -> tuple[float, list[str]]:
 
 
 def release() -> None:
-    """So that the card is free for the next worker, and the next peak holds nothing of this one's."""
+    """So that the GPU is free for the next worker, and the next peak holds nothing of this one's."""
     gc.collect()
     if torch.cuda.is_initialized():
         torch._C._cuda_clearCublasWorkspaces()

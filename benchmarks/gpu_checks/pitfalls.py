@@ -20,7 +20,7 @@ def activation_bytes(batch_size: int, item_size: int = 4) -> int:
 
 
 def host_bound(rig: Rig) -> Lines:
-    """A loss scaler waits for the card in each step, which must mislead neither way."""
+    """A loss scaler waits for the GPU in each step, which must mislead neither way."""
     cases = [
         (rig.case("small_llama", "generate", **GENERATION), True),
         (rig.case("linear", "eval", 8192), False),
@@ -34,26 +34,24 @@ def host_bound(rig: Rig) -> Lines:
         seen = (
             f"GPU busy {'unknown' if busy is None else f'{busy:.0%}'}, {'' if warned else 'not '}host-bound"
         )
-        yield rig.on_card(busy is not None and warned == expected, f"{what}, {seen}", "real times")
+        yield rig.on_gpu(busy is not None and warned == expected, f"{what}, {seen}", "real times")
 
 
-def cards(rig: Rig) -> Lines:
+def gpus(rig: Rig) -> Lines:
     listed, usable = (
         sum(each.device != "cpu" for each in rig.machine.devices),
-        rig.ask_outside("usable_cards"),
+        rig.ask_outside("usable_gpus"),
     )
-    yield held(listed == usable, f"{listed} cards are listed, and the started runtime has {usable}")
+    yield held(listed == usable, f"{listed} GPUs are listed, and the started runtime has {usable}")
     setup = rig.measure(rig.case("mlp", "eval"), budget=rig.budget(0, counts=False)).setup
-    yield held(
-        setup.device_hardware == rig.card.hardware, f"a result names its card: {setup.device_hardware}"
-    )
+    yield held(setup.device_hardware == rig.gpu.hardware, f"a result names its GPU: {setup.device_hardware}")
     machine = replace(rig.machine, devices=rig.machine.devices[:1])
     if not (rig.quick or rig.simulated):  # the fake GPU cannot be hidden
         with Launcher(variables={"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}) as blind:
             machine = blind.machine
     said = unseen_cards(machine)
     nothing = f"nothing is said; is there no {' or '.join(map(str, DEVICE_NODES.values()))}?"
-    yield rig.on_card(said, f"with the cards hidden: {'; '.join(said) or nothing}", "driver")
+    yield rig.on_gpu(said, f"with the GPUs hidden: {'; '.join(said) or nothing}", "driver")
 
 
 def attention(rig: Rig) -> Lines:
@@ -76,7 +74,15 @@ def norms(rig: Rig) -> Lines:
             names = [name for name in worker.call("operators", steps=1) if name.endswith("_batch_norm")]
         vendors = any("cudnn" in name or "miopen" in name for name in names)
         text = f"fp16 under {protocol.name}: {milliseconds(result.median)}, {', '.join(names)}"
-        yield rig.on_card(vendors == protocol.norms_in_fp32, text, "cuDNN")
+        yield rig.on_gpu(vendors == protocol.norms_in_fp32, text, "cuDNN")
+
+
+def leaks(rig: Rig) -> Lines:
+    for model, expected in (("leaking", 2**20), ("cnn", 0)):
+        leak = rig.measure(
+            rig.case(model, "eval"), budget=rig.budget(0.1, counts=False)
+        ).metrics.leak_bytes_per_step
+        yield held(leak == expected, f"{model} keeps {leak} bytes a step")
 
 
 def out_of_memory(rig: Rig) -> Lines:

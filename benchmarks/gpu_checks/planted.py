@@ -23,6 +23,12 @@ class Mutating(nn.Linear):
         return super().forward(rows.clamp_(-1, 1))
 
 
+class Leaking(nn.Linear):
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        vars(self).setdefault("kept", []).append(rows.new_empty(2**18))
+        return super().forward(rows)
+
+
 def small_llama(case: Case) -> Model:
     sys.path.append(str(ROOT / "models"))
     file = runpy.run_path(str(ROOT / "models/llama.py"))
@@ -32,7 +38,7 @@ def small_llama(case: Case) -> Model:
 
 
 class Blocks(nn.Sequential):
-    """Twenty equal blocks, each long enough to keep a card busy, and `extra` more whose results are dropped."""
+    """Twenty equal blocks, each long enough to keep a GPU busy, and `extra` more whose results are dropped."""
 
     def __init__(self, extra: int) -> None:
         super().__init__(*(nn.Sequential(*stage(64)) for _ in range(20)))
@@ -72,5 +78,6 @@ def build(case: Case) -> Model:
         "convolution": lambda: Model(nn.Conv2d(256, 256, 3), batch(256, 32, 32)),
         "attention": lambda: Model(scaled_dot_product_attention, batch(8, 256, 64) * 3),
         "mutating": lambda: Model(Mutating(256, 256), batch(256)),
+        "leaking": lambda: Model(Leaking(WIDTH, WIDTH), batch(WIDTH)),
         "hog": lambda: Model(nn.Upsample(scale_factor=2**10), batch(1, 2**11, 2**11)),  # 16 TiB of output
     }[case.model]()

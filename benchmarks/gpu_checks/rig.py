@@ -1,4 +1,4 @@
-"""What every check uses: workers on one card, and the lines that it reports."""
+"""What every check uses: workers on one GPU, and the lines that it reports."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from stepbench.core import wire
 from stepbench.core.cases.budget import Budget
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.messages.job import Job
-from stepbench.core.results.merge import merge
 from stepbench.launch.preflight import unseen_cards
+from stepbench.launch.task import Task
 from stepbench.launch.workers.launcher import Launcher
 from stepbench.launch.workers.process import ProcessWorker, Worker
 
@@ -40,7 +40,7 @@ Lines = Iterator[Line]
 
 
 def held(passed: object, text: str) -> Line:
-    """For what the fake GPU shows as a card does: torch's dispatcher and its allocator are real there."""
+    """For what the fake GPU shows as a GPU does: torch's dispatcher and its allocator are real there."""
     return Line(PASSED if passed else FAILED, text)
 
 
@@ -68,23 +68,21 @@ class Rig:
     def __init__(self, launcher: Launcher, device: str, quick: bool) -> None:
         self.launcher, self.device, self.quick = launcher, device, quick
         self.machine = machine = launcher.machine
-        self.seconds = 0.0
-        """What the running check may take."""
         self._outside: Worker | None = None
-        cards = {each.device: each for each in machine.devices}
-        if not device.startswith("cuda:") or device not in cards:
+        gpus = {each.device: each for each in machine.devices}
+        if not device.startswith("cuda:") or device not in gpus:
             lack = f"torch {machine.pytorch_version} sees no CUDA or ROCm GPU called {device}"
-            raise UsageError("; ".join([f"{lack}, only {', '.join(cards)}", *unseen_cards(machine)]))
-        self.card = cards[device]
-        self.simulated = self.card.name == "Fake GPU"
+            raise UsageError("; ".join([f"{lack}, only {', '.join(gpus)}", *unseen_cards(machine)]))
+        self.gpu = gpus[device]
+        self.simulated = self.gpu.name == "Fake GPU"
 
     @property
     def description(self) -> str:
         versions = [f"{label} {version}" for label, version in self.machine.versions.items()]
-        return ", ".join([f"{self.device} {self.card.name} ({self.card.hardware})", *versions])
+        return ", ".join([f"{self.device} {self.gpu.name} ({self.gpu.hardware})", *versions])
 
-    def on_card(self, passed: object, text: str, needs: str) -> Line:
-        """For what only a card can show, and only at full size."""
+    def on_gpu(self, passed: object, text: str, needs: str) -> Line:
+        """For what only a GPU can show, and only at full size."""
         if self.simulated:
             return Line(SIMULATED, f"{text} (the fake GPU has no {needs})")
         return skipped(f"{text} (not judged with --quick)") if self.quick else held(passed, text)
@@ -115,14 +113,17 @@ class Rig:
     def measured(
         self, case: Case, spec: ModelSpec | None = None, budget: Budget | None = None
     ) -> Iterator[tuple[Measurement, Worker]]:
-        job = Job(spec or planted(case), case, budget or self.budget())
-        with self.launcher.worker(case, libraries=job.spec.requires) as worker:
-            worker.call("prepare", job=wire.to_json(job))
-            yield merge([wire.from_json(Measurement, worker.call("measure"))]), worker
+        """With its timed worker, for a profile."""
+        task = self.task(case, spec, budget)
+        with task.worker() as worker:
+            task.prepare(worker)
+            yield task.merged([wire.from_json(Measurement, worker.call("measure"))]), worker
 
     def measure(self, case: Case, spec: ModelSpec | None = None, budget: Budget | None = None) -> Measurement:
-        with self.measured(case, spec, budget) as (result, _):
-            return result
+        return self.task(case, spec, budget).measure()
+
+    def task(self, case: Case, spec: ModelSpec | None = None, budget: Budget | None = None) -> Task:
+        return Task(self.launcher, spec or planted(case), case, budget or self.budget())
 
     def ask_outside(self, call: str, **arguments: Any) -> Any:
         """Calls a function of outside.py, in a process that is no worker of stepbench's."""
@@ -131,7 +132,7 @@ class Rig:
             return self._outside.call(call, **arguments)
         except BaseException as error:
             if not (isinstance(error, CaseFailed) and error.status == "skipped"):
-                self.close()  # a card's error can stick to the process, and a late reply would be the next one's
+                self.close()  # a GPU's error can stick to the process, and a late reply would be the next one's
             raise
 
     def close(self) -> None:

@@ -11,13 +11,13 @@ from stepbench.catalog.selection import Selection
 
 SCRIPT = ROOT / "benchmarks/real_gpu.py"
 NOT_ON_A_STOCK_IMAGE = (
-    "msgspec charset_normalizer rich transformers torchao plotly pytest pytest_benchmark psutil"
+    "scipy msgspec charset_normalizer rich transformers torchao plotly pytest pytest_benchmark psutil"
 )
 
 
 @pytest.fixture
 def script(monkeypatch, tmp_path):
-    """Its names, with one card that fake workers serve."""
+    """Its names, with one GPU that fake workers serve."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(SCRIPT.parent)
     names = runpy.run_path(SCRIPT)["main"].__globals__
@@ -45,6 +45,7 @@ def sections(out):
     return found
 
 
+@pytest.mark.slow
 @needs_fake_gpu
 def test_every_check_runs_on_a_stock_image_and_the_fake_gpu_passes_only_what_it_shows(script, tmp_path):
     hiding = f"import sys; sys.modules.update(dict.fromkeys({NOT_ON_A_STOCK_IMAGE.split()}))"
@@ -53,15 +54,33 @@ def test_every_check_runs_on_a_stock_image_and_the_fake_gpu_passes_only_what_it_
     first = f"import os, sys; os.environ['PYTHONPATH'] = {str(tmp_path)!r}; "
     start = first + "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
     result = python(
-        tmp_path, "-c", start, SCRIPT, "--quick", "--seconds=1e5", fake_gpu=True, FAKE_GPU_MEMORY_MB=256
+        tmp_path,
+        "-c",
+        start,
+        SCRIPT,
+        *script.names["GROUPS"],
+        "--quick",
+        "--seconds=1e5",
+        fake_gpu=True,
+        FAKE_GPU_MEMORY_MB=256,
     )
     found = sections(result.expect(0).out)
     assert (tmp_path / "real_gpu.log").read_text() == result.out
     assert list(found) == list(script.names["CHECKS"]) and all(found.values())
-    passing = {"models", "models-more", "cards", "attention", "oom", "graphs-limits", "models-eval"}
+    passing = {"models", "models-more", "gpus", "attention", "oom", "graphs-limits", "models-eval"}
+    passing |= {"profiler", "leaks", "ab-same", "ab-slower"}
     assert {name for name, statuses in found.items() if "pass" in statuses} == passing
     assert found["models"] == ["fake", "pass", "fake"] * 2
     assert found["quantize"] == ["skip"] * 4 and "needs torchao" in result.out
+
+
+def test_each_group_fits_in_nine_minutes_and_the_profilers_effect_comes_first(script):
+    groups, allowed = script.names["GROUPS"], script.names["GROUP_SECONDS"]
+    assert (
+        max(sum(check.seconds for check in group.values()) for group in groups.values()) <= allowed < 9 * 60
+    )
+    assert not groups.keys() & script.names["CHECKS"].keys()
+    assert next(iter(script.names["CHECKS"])) == "profiler"
 
 
 def test_a_check_that_fails_or_is_late_does_not_stop_the_next(script, capsys):
@@ -76,6 +95,7 @@ def test_a_check_that_fails_or_is_late_does_not_stop_the_next(script, capsys):
         "slow": check(slow, 0.05),
         "lacking": check(lambda rig: __import__("not_a_library"), 600),
     }
+    script.names["GROUPS"] = {"only": script.names["CHECKS"]}
     assert script.run() == 1
     out = capsys.readouterr().out
     assert "pass  in time\n  late" in out and "skip  it needs not_a_library" in out
@@ -84,17 +104,13 @@ def test_a_check_that_fails_or_is_late_does_not_stop_the_next(script, capsys):
 
 
 @pytest.mark.parametrize(("extra", "check", "code"), [(0, "ab-same", 0), (0.2, "ab-slower", 1)])
-def test_on_a_card_a_wrong_ratio_fails(script, capsys, extra, check, code):
+def test_on_a_gpu_a_wrong_ratio_fails(script, capsys, extra, check, code):
     script.launcher.step = lambda case, n: 0.01 * (1 + extra * case.params["extra"])
+    script.launcher.answers["diagnose"] = lambda job: {
+        "metrics": {"counts": {"operators": 20 + job["case"]["params"]["extra"]}}
+    }
     assert script.run(check) == code
-    assert sections(capsys.readouterr().out)[check][:2] == ["FAIL" if code else "pass", "pass"]
-
-
-def test_an_ab_run_needs_no_library_of_the_saved_formats(tmp_path):
-    hiding = (
-        "import sys; sys.modules.update(dict.fromkeys(['msgspec', 'rich', 'plotly', 'pytest_benchmark']))"
-    )
-    python(tmp_path, "-c", f"{hiding}; import stepbench.launch.ab.against").expect(0)
+    assert sections(capsys.readouterr().out)[check] == ["FAIL" if code else "pass", "pass", "pass"]
 
 
 def test_its_cases_are_the_catalogs_defaults_and_cover_every_domain(script):

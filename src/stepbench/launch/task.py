@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from stepbench.catalog.selection import check_length
 from stepbench.core import wire
 from stepbench.core.cases.budget import Budget
 from stepbench.core.cases.case import Case
+from stepbench.core.cases.context import check_length
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.messages import failures
