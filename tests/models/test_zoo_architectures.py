@@ -9,6 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from stepbench import Skip
 from stepbench.catalog.registry import Catalog
 
+pytestmark = pytest.mark.slow
+
 
 def size_of(name, model=None):
     """Parameters, and multiply-adds for one item."""

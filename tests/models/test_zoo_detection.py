@@ -5,6 +5,8 @@ import torch
 import zoo
 from torchvision.ops import boxes as box_ops
 
+pytestmark = pytest.mark.slow
+
 SMALL = "fasterrcnn_mobilenet_v3_large_320_fpn"
 
 

@@ -10,6 +10,8 @@ import zoo
 
 from stepbench import Skip, UsageError
 
+pytestmark = pytest.mark.slow
+
 huggingface_hub = pytest.importorskip("huggingface_hub")
 transformers = pytest.importorskip("transformers")
 pytest.importorskip("timm")

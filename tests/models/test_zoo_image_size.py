@@ -4,6 +4,8 @@ import zoo
 
 from stepbench import Skip, UsageError
 
+pytestmark = pytest.mark.slow
+
 
 def sized(name, model, side, mode="eval", **fields):
     with torch.device("meta"):

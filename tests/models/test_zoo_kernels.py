@@ -11,6 +11,8 @@ from torch.testing import assert_close
 import stepbench
 from kernel_families import counting
 
+pytestmark = pytest.mark.slow
+
 GRAPHS = ("gcn", "graphsage", "gin", "edgecnn")
 # A file, what to shrink in it, and the families of kernels that its training step must call.
 PURPOSES = {

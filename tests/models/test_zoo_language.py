@@ -163,6 +163,8 @@ def test_rotary_angles_stay_exact_when_built_in_half_precision():
 
 WAITS = """
 import torch, zoo
+
+pytestmark = pytest.mark.slow
 zoo.family("llama").SHAPES["llama"] = zoo.family("llama").Shape(2, 128, 4, 2, 64, 96, 1e4, tied=True)
 zoo.family("gpt2").SHAPES["gpt2"] = zoo.family("gpt2").Shape(2, 128, 4, vocabulary=96)
 for name in ("llama", "gpt2"):

@@ -10,6 +10,8 @@ from stepbench.catalog.registry import Catalog
 from stepbench.catalog.selection import Selection
 from stepbench.plugin import keywords
 
+pytestmark = pytest.mark.slow
+
 ROWS = re.findall(
     r"^\| `(\w+)` \| (?:`(.+?)`|none) \|", (ROOT / "docs/torchbench-models.md").read_text(), re.M
 )

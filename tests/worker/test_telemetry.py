@@ -13,6 +13,8 @@ from harness import ROOT
 from stepbench.worker import device as devices
 from stepbench.worker.sensors import telemetry
 
+pytestmark = pytest.mark.slow
+
 FAKE_SMI = ROOT / "tests" / "fake-smi"
 
 

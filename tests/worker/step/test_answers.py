@@ -81,6 +81,15 @@ def test_a_random_step_that_changes_its_input_is_compared(compare, kind):
     assert compare(step(torch.add, wasted=1), step(torch.add)).error != 0
 
 
+def test_a_step_that_returns_nothing_answers_by_what_it_writes(compare):
+    def adding(value):
+        return lambda: lambda x: (x.add_(value), None)[1]
+
+    assert compare(adding(1), adding(1)) == SAME
+    assert compare(adding(2), adding(1)).problem
+    assert compare(adding(0), adding(0)).unchecked
+
+
 def test_a_step_that_draws_otherwise_is_not_wrong(compare):
     result = compare(lambda: lambda x: torch.randn(64)[32:].view(4, 8), lambda: torch.randn_like)
     assert result.unchecked and not result.problem

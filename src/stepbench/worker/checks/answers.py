@@ -67,8 +67,15 @@ def _to_one_batch(workload: Workload, tokens: list[torch.Tensor], eager: bool) -
         output = workload.call(forward)
         return _parts(output) | _gradients(workload, output)
     with workload.no_grad():
-        generating = workload.case.mode == "generate"
-        return _parts(_two_tokens(workload, tokens, eager) if generating else workload.call(forward))
+        if workload.case.mode == "generate":
+            return _parts(_two_tokens(workload, tokens, eager))
+        before = _parts((workload.inputs, workload.kwargs))
+        return _parts(workload.call(forward)) or _written(before, _parts((workload.inputs, workload.kwargs)))
+
+
+def _written(before: Answer, after: Answer) -> Answer:
+    """A step that returns no values answers by what it writes into its inputs, if it writes any."""
+    return after if any(distance(part, before.get(name)) for name, part in after.items()) else {}
 
 
 def _parts(output: Any) -> Answer:
