@@ -173,6 +173,6 @@ def test_the_library_runs_cases_and_keeps_the_good_ones():
         stepbench.run(["fault_segfault", "tiny"], batch_size=[1, 4], max_time=0, **options)
     assert [extra_info.of(each)["batch_size"] for each in caught.value.measurements] == [1, 4]
     assert all(
-        each.throughput == extra_info.of(each)["batch_size"] / each.median
+        each.throughput == pytest.approx(extra_info.of(each)["batch_size"] / each.mean)
         for each in caught.value.measurements
     )

@@ -93,7 +93,7 @@ def differences(
 def _variables(old: Environment, new: Environment) -> list[str]:
     if old.variables is None or new.variables is None:
         return []
-    was, now = tuning.safe(old.variables), tuning.safe(new.variables)
+    was, now = old.variables, new.variables
     names = [name for name in sorted(was.keys() | now.keys()) if was.get(name) != now.get(name)]
     if old.variables_method != new.variables_method:
         method = min(old.variables_method, new.variables_method)
