@@ -8,9 +8,10 @@ import pytest
 
 from stepbench import Case
 from stepbench.plugin import benchmark_adapter
-from stepbench.plugin.activation import activate_suite, add_suite_options
-from stepbench.plugin.entry import RUNNER
+from stepbench.plugin.activation import activate_suite
+from stepbench.plugin.entry import add_suite_options
 from stepbench.plugin.runner import Runner
+from stepbench.plugin.state import RUNNER
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -31,7 +32,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture
 def suite(pytestconfig: pytest.Config) -> Runner:
-    return pytestconfig.stash[RUNNER]
+    runner: Runner = pytestconfig.stash[RUNNER]
+    return runner
 
 
 @pytest.fixture

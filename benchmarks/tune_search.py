@@ -23,10 +23,10 @@ sys.path.insert(0, str(SOURCE))
 from stepbench.catalog.selection import Selection  # noqa: E402
 from stepbench.core.cases.budget import Budget  # noqa: E402
 from stepbench.core.cases.case import Case  # noqa: E402
-from stepbench.launch.ab.against import Against  # noqa: E402
+from stepbench.launch.ab.abtest import ABTest  # noqa: E402
 from stepbench.launch.task import Task  # noqa: E402
+from stepbench.launch.tune.text import gain  # noqa: E402
 from stepbench.launch.workers.launcher import Launcher  # noqa: E402
-from stepbench.report.console.tuning import gain  # noqa: E402
 from stepbench.store.format.reader import read_run  # noqa: E402
 from stepbench.verdict.gate import Gate  # noqa: E402
 
@@ -69,8 +69,9 @@ def main(model: str, axes: list[str], folder: Path) -> bool:
             if case == chosen:
                 print(f"  which is among the sweep's first {LEADERS}")
                 continue
-            against = Against("", Gate.parse([f"{WITHIN:%}"]), AB_SECONDS, time_only=True)
-            found = against.run(ours, replace(ours, case=case)).comparison
+            gate = Gate.parse([f"{WITHIN:%}"])
+            test = ABTest("", gate, AB_SECONDS, check_outputs=False, is_verdict=False)
+            found = gate.decide(test.run(ours, replace(ours, case=case))).comparison
             if not (found and found.ratio):
                 sys.exit(f"the A/B run against {described(case)} failed")
             print(f"  its throughput over that of {described(case)}: {gain(found)}")

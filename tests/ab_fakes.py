@@ -4,12 +4,16 @@ import os
 import subprocess
 
 from fake_worker import FakeLauncher
+from stepbench.catalog.selection import Selection
 from stepbench.core.cases.budget import Budget
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed
+from stepbench.launch.ab.sides import Sides
+from stepbench.launch.baselines import LiveBaseline
 from stepbench.launch.builds import import_roots
 from stepbench.launch.builds.commit import Checkout
+from stepbench.launch.plan import Plan
 from stepbench.launch.task import Task
 from stepbench.verdict.gate import Gate
 
@@ -19,6 +23,12 @@ GATE = Gate.parse(["5%"])
 
 def task(launcher, spec=SPEC, **axes):
     return Task(launcher, spec, Case(spec.name, **axes), Budget(max_time=0.1))
+
+
+def through_options(given, candidate):
+    """An A/B run of that task, as the sweep makes it."""
+    with Sides(candidate.launcher, print) as sides:
+        return LiveBaseline(Plan.from_options(Selection(), given), sides).measure(candidate, Task.outcome)
 
 
 def steady(seconds):

@@ -7,13 +7,11 @@ from stepbench.store.files import write_json
 from stepbench.store.format import benchmark_objects, extra_info, writer
 
 
-def measured(model, *medians, yardstick=None, comparison=None, **info):
+def measured(model, *medians, comparison=None, **info):
     """One process for each median."""
     case = Case(model, device=info.get("device", "cpu"))
     samples = [median * factor for median in medians for factor in (0.99, 1, 1, 1, 1.01)]
     info = case.work() | {"device_name": "Chip", "process_samples": [5] * len(medians)} | info
-    if yardstick:
-        info["yardstick"] = {"kind": "test", "seconds": [yardstick] * len(medians)}
     return Outcome(case.name, "measured", "", extra_info.parse(case.name, samples, info), comparison)
 
 

@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from stepbench.core import values
 from stepbench.core.errors import CaseFailed
-from stepbench.core.timer import synchronized_timer
 
 if TYPE_CHECKING:
     from stepbench.core.results.measurement import Measurement
     from stepbench.core.results.run import Outcome, Run
     from stepbench.worker.step.workload import Workload
 
-__all__ = ["compare", "load", "read", "run", "synchronized_timer"]
 Gates = str | float | Sequence[str] | None
 
 
@@ -38,44 +36,39 @@ def run(
     min_rounds: int | None = None,
     max_time: float = 1.0,
     replicates: int = 1,
+    compare: str | Path | bool = False,
     gate: Gates = None,
+    against: str | None = None,
     output: str | Path | None = None,
     resume: bool = False,
     **options: Any,
 ) -> list[Measurement]:
-    """Measure the selected cases, each in a fresh process. Options are those of a suite file, or `suite`.
+    """Measure the selected cases, outcome in a fresh process.
 
-    With `against`, `against_env` or `against_args` it is an A/B run, and each result has its `comparison`.
-    Cases that cannot run here are left out. If a case fails, or a `gate` that you gave, `CaseFailed` is raised
-    after the rest have run.
+    Further options are a suite file's keys (mode, device, precision, batch_size, backend, params, models_dir and
+    the other axes), `suite`, and those of `stepbench run` with underscores (against_env, against_args,
+    against_time, no_check_outputs, fail_unsure, case_timeout).
+
+    `compare` names a saved run, or is True for the latest good ones in .benchmarks. With that or an A/B run, outcome
+    result has its `comparison`. Cases that cannot run here are left out. If a case fails, or a `gate` that you
+    gave, `CaseFailed` is raised after the rest have run.
     """
     from stepbench.catalog.selection import Selection
-    from stepbench.core.cases.budget import Budget
-    from stepbench.launch.ab.options import OPTIONS
+    from stepbench.launch.options import OPTIONS
     from stepbench.launch.plan import Plan
     from stepbench.launch.sweep import Sweep
-    from stepbench.store.runs.saver import Outputs, scratch_storage
-    from stepbench.verdict.gate import Gate
 
-    keys = [flag.removeprefix("--").replace("-", "_") for flag in OPTIONS]
-    against = {key: options.pop(key, None) for key in keys}
-    plan = Plan(
-        Selection.parse({"model": model, **options}),
-        Budget(min_rounds=min_rounds, max_time=max_time),
-        Outputs(scratch_storage(), json_path=Path(output).absolute() if output else None, resume=resume),
-        values.count(replicates, "replicates"),
-        against=against,
-        asked_gate=Gate.parse(_listed(gate)),
-    )
+    given = {key: options.pop(key) for key in OPTIONS.keys() & options}
+    given |= {"min_rounds": min_rounds, "max_time": max_time, "replicates": replicates, "gate": gate}
+    given |= {"against": against, "output": output, "resume": resume}
+    given["compare"] = compare if isinstance(compare, bool) else str(compare)
+    plan = Plan.from_options(Selection.parse({"model": model, **options}), given)
     with Sweep(plan) as sweep:
-        sweep.add_catalog()
-        sweep.check()
-        result, saved = sweep.run()
-        messages = sweep.saver.messages if sweep.saver else []
-    if not result.complete:
+        result = sweep.run(sweep.catalog_cases())
+    if not result.run.complete:
         raise KeyboardInterrupt
     return _measurements(
-        result, [] if saved else messages, gated=gate is not None or bool(plan.selection.axis("gate"))
+        result.run, list(result.messages) if result.lost else [], gated=bool(plan.gate.limits)
     )
 
 
@@ -100,34 +93,33 @@ def compare(
     """
     from stepbench.store.runs.named import one_run
     from stepbench.verdict.gate import Gate
-    from stepbench.verdict.judge import compare_runs
+    from stepbench.verdict.saved import compare_runs
 
-    chosen = Gate.parse(_listed(gate), fail_unsure=fail_unsure)
-    before, after = (one_run(each, batch_size, strict=chosen.on)[0] for each in (old, new))
+    chosen = Gate.parse(values.listed(gate), fail_unsure=fail_unsure)
+    before, after = (one_run(outcome, batch_size, strict=chosen.on)[0] for outcome in (old, new))
     result = compare_runs(before, after, chosen)
     whole = result.overall.failures if result.overall else []
     return [
-        replace(each, comparison=replace(judged, failures=[*judged.failures, *whole]))
-        if (judged := each.comparison) and judged.ratio
-        else each
-        for each in result.outcomes
+        replace(outcome, comparison=replace(comparison, failures=[*comparison.failures, *whole]))
+        if (comparison := outcome.comparison) and comparison.ratio
+        else outcome
+        for outcome in result.outcomes
     ]
 
 
-def _listed(gate: Gates) -> Sequence[object]:
-    return [] if gate is None else [gate] if isinstance(gate, str | int | float) else gate
-
-
 def _measurements(result: Run, problems: list[str], gated: bool) -> list[Measurement]:
+    from stepbench.core.results.run import FAILED_STATUSES
+
     found = [replace(o.measurement, comparison=o.comparison) for o in result.outcomes if o.measurement]
-    bad = [each for each in result.outcomes if (each.failed and not each.measurement) or not found]
-    problems = [*(f"{each.name}: {each.reason}" for each in bad), *problems]
-    for each in result.outcomes:
-        judged = each.comparison
-        if judged and each.measurement and (gated or judged.verdict == "incomparable"):
-            problems += [f"{each.name}: {why}" for why in judged.failures]
+    bad = [outcome for outcome in result.outcomes if outcome.status in FAILED_STATUSES or not found]
+    problems = [*(f"{outcome.name}: {outcome.reason}" for outcome in bad), *problems]
+    for outcome in result.outcomes:
+        comparison = outcome.comparison
+        if comparison and outcome not in bad and (gated or comparison.verdict == "incomparable"):
+            problems += [f"{outcome.name}: {why}" for why in comparison.failures]
     if gated and result.gate_failed and not problems:
-        problems += result.overall.failures if result.overall else ["nothing to compare"]
+        problems += result.overall.failures if result.overall else []
+        problems = problems or ["nothing to compare"]
     if problems:
         failure = CaseFailed(
             bad[0].status if bad else "error", "; ".join(problems), bad[0].detail if bad else ""

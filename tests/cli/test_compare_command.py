@@ -1,6 +1,7 @@
 """`stepbench compare`, and the choice of baselines, on runs with chosen numbers."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -35,28 +36,41 @@ def times(factor):
 )
 def test_verdicts_with_replicates(compare, factor, verdict, code):
     found, out = compare([measured("a", *STEADY)], [measured("a", *times(factor))], "--gate=10")
-    assert (found, f"verdicts: 1 {verdict}" in out) == (code, True)
+    assert (found, f"] is {verdict}" in out) == (code, True)
 
 
-def test_one_process_a_side_is_unsure_but_fails_at_twice_the_time(compare):
+def test_an_unsure_fails_if_its_estimate_is_past_the_gate_unless_nothing_has_changed(compare):
     code, out = compare([measured("a", 1)], [measured("a", 1.12)], "--gate=10%")
-    assert code == 0
-    assert all(words in out for words in ("unsure", "run-to-run noise is unknown", "--replicates"))
-    assert compare([measured("a", 1)], [measured("a", 1.12)], "--gate=10%", "--fail-unsure")[0] == 1
+    assert (code, "to settle it, use --replicates" in out) == (1, True)
+    assert compare([measured("a", 1)], [measured("a", 1.08)], "--gate=10%")[0] == 0
+    old, new = ([measured("a", seconds, counts={"operators": 3})] for seconds in (1, 1.12))
+    assert [compare(old, new, "--gate=10%", *more)[0] for more in ([], ["--fail-unsure"])] == [0, 1]
+
+
+@pytest.mark.parametrize(("gate", "code"), [("0.05", 4), ("a=0.5", 4), ("0.05%", 0), ("1", 0)])
+def test_a_bare_fraction_is_refused(compare, gate, code):
+    assert compare([measured("a", 1)], [measured("a", 1)], f"--gate={gate}")[0] == code
+
+
+def test_the_last_line_names_a_slowdown_that_is_not_gated(compare):
+    old, new = ([measured("a", seconds, counts={"waits": 0})] for seconds in (1, 3))
+    code, out = compare(old, new, "--gate=waits:0")
+    assert code == 0 and "PASSED: test_eval[a-cpu-fp32] is slower, not gated, +200.0%" in out
+
+
+def test_markdown_hides_home_folders_and_hosts(compare):
+    failed = Outcome("test_eval[a-cpu-fp32]", "error", f"no file {Path.home()}/alice/data.bin")
+    out = compare([measured("a", 1)], [failed], "--markdown", "--gate=5%")[1]
+    assert "missing" in out and f"{Path.home()}/" not in out
+
+
+def test_twice_the_time_fails_in_a_run_of_any_size(compare):
     many = [measured(f"m{n}", 1) for n in range(500)]
     assert compare([*many, measured("a", 1)], [*many, measured("a", 2)], "--gate=10%")[0] == 1
 
 
 def test_two_replicates_are_no_blinder_than_one(compare):
     assert compare([measured("a", 1, 1.1)], [measured("a", 2, 2.3)], "--gate=10%")[0] == 1
-
-
-def test_a_slower_machine_is_not_blamed_on_the_code_nor_called_the_same(compare):
-    old = [measured("a", *STEADY, yardstick=1)]
-    code, out = compare(old, [measured("a", *times(1.3), yardstick=1.3)], "--gate=10%")
-    assert (code, "unsure" in out, "the machine was slower" in out) == (0, True, True)
-    assert compare(old, [measured("a", *times(2), yardstick=1.3)], "--gate=10%")[0] == 1
-    assert "1 unsure" in compare(old, [measured("a", *STEADY, yardstick=0.7)], "--gate=10%")[1]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +105,7 @@ def test_the_score_names_what_it_leaves_out(compare):
 def test_the_same_case_on_another_card_is_matched(compare):
     old, new = measured("a", 1, device="cuda"), measured("a", 3, device="cuda:1", device_name="Other")
     code, out = compare([old], [new], "--gate=10")
-    assert (code, "1 slower" in out, "Chip -> Other" in out) == (1, True, True)
+    assert (code, "is slower" in out, "Chip -> Other" in out) == (1, True, True)
 
 
 def test_markdown_keeps_names_as_text(compare):
@@ -117,11 +131,6 @@ def test_a_suite_that_is_slower_throughout_fails_and_an_equal_one_passes(compare
     code, out = compare(old, [measured(f"m{n}", 1.35) for n in range(200)], "--gate=5%")
     assert (code, "200 unsure" in out, "FAILED overall" in out) == (1, True, True)
     assert compare(old, old, "--gate=5%")[0] == 0
-
-
-def test_a_machine_that_is_slower_throughout_does_not_fail_the_run(compare):
-    old, new = ([measured(f"m{n}", *times(k), yardstick=k) for n in range(50)] for k in (1, 1.35))
-    assert compare(old, new, "--gate=5%")[0] == 0
 
 
 def test_a_row_and_its_score_agree():
@@ -166,7 +175,7 @@ def counted(model="a", operators=100, waits=0, **more):
     ],
 )
 def test_gates_on_metrics(compare, gate, new, code, words):
-    found, out = compare([counted()], [new], f"--gate={gate}")
+    found, out = compare([counted()], [new], f"--gate={gate}", "-v")
     assert (found, words in out) == (code, True)
 
 

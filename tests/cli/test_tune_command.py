@@ -17,12 +17,12 @@ from stepbench.catalog.selection import Selection
 from stepbench.catalog.toml_file import read_toml
 from stepbench.cli import main as cli
 from stepbench.cli import tune as front
+from stepbench.core import values
 from stepbench.core.results.comparison import Comparison
 from stepbench.launch import sweep
 from stepbench.launch.ab import pairs
-from stepbench.launch.tune import quantities
+from stepbench.launch.tune.text import gain
 from stepbench.launch.tune.trials import Clock
-from stepbench.report.console.tuning import gain
 
 MS, MIB = 1e-3, 2**20
 MACHINE = {
@@ -74,7 +74,8 @@ def tune(monkeypatch, tmp_path, capsys):
 
     def run(launcher, *arguments, model="resnet18"):
         Path("best.toml").unlink(missing_ok=True)
-        monkeypatch.setattr(sweep, "Launcher", lambda **_: launcher)
+        for module in (front, sweep):
+            monkeypatch.setattr(module, "Launcher", lambda **_: launcher)
         monkeypatch.setattr(front, "Clock", lambda seconds: Clock(seconds, lambda: len(launcher.jobs)))
         code = cli.main(["tune", model, "-o", "best.toml", *arguments])
         return harness.Result(code, *capsys.readouterr(), tmp_path)
@@ -345,10 +346,10 @@ def test_bad_input(tune, argument, words):
 
 def test_units_as_people_type_them():
     times = ["50ms", " 50 MS ", "0.05s", ".05 sec", "50000us", "50000\N{MICRO SIGN}s"]
-    assert [quantities.latency(each, "") for each in times] == pytest.approx([0.05] * 6)
-    assert {quantities.size(each, "") for each in ("2GiB", "2 gib", "2Gi", "2048MiB")} == {2**31}
-    assert {quantities.size(each, "") for each in ("2GB", "2g", "2000 MB")} == {2e9}
-    assert {quantities.period(each, "") for each in ("120", "120s", "2m", "2 min")} == {120}
+    assert [values.latency(each, "") for each in times] == pytest.approx([0.05] * 6)
+    assert {values.size(each, "") for each in ("2GiB", "2 gib", "2Gi", "2048MiB")} == {2**31}
+    assert {values.size(each, "") for each in ("2GB", "2g", "2000 MB")} == {2e9}
+    assert {values.seconds(each, "") for each in ("120", "120s", "2m", "2 min")} == {120}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from fake_worker import FakeLauncher
 from stepbench import CaseFailed
 from stepbench.launch import sweep
+from stepbench.launch.builds.build import BuildEnvironment
 
 
 def step(case, n):
@@ -23,4 +24,8 @@ def step(case, n):
     return float(os.environ.get("STEP_MS", 1)) / 1000
 
 
-sweep.Launcher = lambda **_: FakeLauncher(step)
+def launcher(*_, **__):
+    return FakeLauncher(step, lambda case: {"counts": {"operators": 1}})
+
+
+sweep.Launcher = BuildEnvironment.launcher = launcher

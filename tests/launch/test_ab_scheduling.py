@@ -1,18 +1,19 @@
 """The A/B scheduler and the other side's options, against scripted workers."""
 
+import itertools
 import json
 import random
 from dataclasses import replace
 
 import pytest
 
-from ab_fakes import GATE, SPEC, steady, task
+from ab_fakes import GATE, SPEC, steady, task, through_options
 from fake_worker import FakeLauncher, FakeWorker
 from stepbench.catalog.selection import Selection
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.launch.ab import pairs
-from stepbench.launch.ab.against import Against
-from stepbench.launch.ab.other_side import OtherSide
+from stepbench.launch.ab.abtest import ABTest
+from stepbench.launch.ab.options import AgainstOptions
 from stepbench.launch.builds.build import BuildEnvironment
 
 CPU = {"device": "cpu", "precision": "fp32", "mode": "eval"}
@@ -24,7 +25,7 @@ def seeded(monkeypatch):
 
 
 def compare(ours, theirs, **settings):
-    return Against("other", GATE, **settings).run(task(ours), task(theirs))
+    return GATE.decide(ABTest("other", GATE, **settings).run(task(ours), task(theirs)))
 
 
 def calls(launcher, name):
@@ -66,13 +67,30 @@ def test_faster_steps_do_not_excuse_a_stall():
     assert (found.verdict, found.ratio) == ("slower", pytest.approx(2, rel=0.1))
 
 
-def test_slow_steps_end_a_long_pair_early_and_say_so():
-    found = compare(FakeLauncher(steady(2)), FakeLauncher(steady(2))).comparison
-    assert found.verdict == "same"
-    assert any("a rarer stall would be missed" in note for note in found.notes)
+@pytest.mark.parametrize(("seconds", "steps"), [(0.025, 128), (0.05, 100), (0.15, 48), (2, 5)])
+def test_same_says_how_many_steps_in_a_row_it_saw(seconds, steps):
+    found = compare(FakeLauncher(steady(seconds)), FakeLauncher(steady(seconds))).comparison
+    assert found.verdict == "same" and steps <= found.steps_in_a_row <= steps + 4
 
 
-def test_only_the_first_process_counts_and_the_checks_start_none():
+def test_a_long_stall_in_every_hundredth_step_is_slower():
+    found = compare(
+        FakeLauncher(lambda case, n: 0.025 + 4 * (n % 100 == 99)), FakeLauncher(steady(0.025))
+    ).comparison
+    assert (found.verdict, found.statistic) == ("slower", "mean")
+
+
+def test_an_unsure_estimate_past_the_gate_gets_as_many_pairs_again_and_then_fails():
+    speeds = itertools.cycle([0.008, 0.016])
+    unsteady = FakeLauncher(
+        lambda case, n: unsteady.speed if n else setattr(unsteady, "speed", next(speeds)) or 0.01
+    )
+    found = compare(unsteady, FakeLauncher(), seconds=0).comparison
+    assert (found.verdict, len(found.baseline_samples)) == ("unsure", 8)
+    assert "raise --against-time" in found.failures[0]
+
+
+def test_one_process_counts_and_the_checks_start_none():
     ours, theirs = FakeLauncher(steady(0.02)), FakeLauncher()
     started = []
     theirs._new_worker = lambda case, *_: started.append(case) or FakeWorker(theirs)
@@ -83,7 +101,7 @@ def test_only_the_first_process_counts_and_the_checks_start_none():
         False,
         False,
     ]
-    assert len(list(filter(None, started))) == 4
+    assert len(list(filter(None, started))) == 5  # the last one counts
     assert calls(theirs, "compare_answer") and calls(theirs, "operators")
 
 
@@ -146,21 +164,17 @@ def test_a_side_that_does_not_run_cannot_pass():
 
 def test_steps_of_other_sizes_are_compared_by_the_item():
     launcher = FakeLauncher(lambda case, n: 0.01 * case.batch_size)
-    outcome = Against("other", GATE).run(task(launcher, batch_size=2), task(launcher, batch_size=4))
+    outcome = GATE.decide(
+        ABTest("other", GATE).run(task(launcher, batch_size=2), task(launcher, batch_size=4))
+    )
     assert (outcome.comparison.verdict, outcome.comparison.baseline_median) == ("same", pytest.approx(0.02))
     assert any("4 items and takes 40 ms" in note for note in outcome.comparison.notes)
 
 
-def through_options(given, ours, options=CPU):
-    with OtherSide.read(given, Selection.parse(options)).open(ours.launcher, print) as comparer:
-        return comparer.run(ours, GATE, 1)
-
-
 def their_case(arguments, options, **own):
-    launcher, selection = FakeLauncher(), Selection.parse(CPU | options)
-    ours = replace(task(launcher), case=replace(next(selection.cases_of(SPEC)), **own))
-    with OtherSide.read({"against_args": arguments}, selection).open(launcher, print) as comparer:
-        return comparer._their_case(SPEC, ours.case)
+    selection = Selection.parse(CPU | options)
+    ours = replace(task(FakeLauncher()), case=replace(next(selection.cases_of(SPEC)), **own))
+    return AgainstOptions.read({"against_args": arguments}, selection).counterpart(ours, selection).case
 
 
 @pytest.mark.parametrize(
@@ -190,33 +204,21 @@ def test_a_models_dir_that_lacks_the_model_is_new(tmp_path):
     assert len(calls(launcher, "prepare")) == 1
 
 
-@pytest.mark.parametrize(
-    ("theirs", "note"),
-    [
-        (
-            "/new/net.py",
-            "warning: both sides imported the same files, so no change in them shows: /new/net.py",
-        ),
-        ("/old/net.py", "our side imported /new/net.py; the other side /old/net.py"),
-    ],
-)
-def test_it_says_whose_files_ran_and_which_variables_did_nothing(monkeypatch, theirs, note):
-    other = FakeLauncher(imports=[SPEC.path, theirs])
-    other.answers["environment"]["variables"] = {"OMP_NUM_THREADS": "77"}
-    monkeypatch.setattr(BuildEnvironment, "launcher", lambda *_: other)
-    monkeypatch.setenv("EQUAL", "hunter2")
-    variables = ["PYTHONPATH=/hunter2", "OMP_NUM_THREADS=77", "EQUAL=hunter2", "MIOPEN_FIND_MODE=1", "MINE=1"]
-    ours = task(FakeLauncher(imports=[SPEC.path, "/new/net.py"]), threads=1)
-    found = through_options({"against_env": variables}, ours).comparison
-    assert note in found.notes
-    idle = [each.split()[1] for each in found.notes if "has no effect" in each]
-    assert idle == ["PYTHONPATH", "OMP_NUM_THREADS", "EQUAL", "MIOPEN_FIND_MODE"]
-    assert found.environment == [] and "hunter2" not in repr(found)
+@pytest.mark.parametrize(("theirs", "verdict"), [("/new/net.py", "incomparable"), ("/old/net.py", "same")])
+def test_a_baseline_that_runs_the_candidates_files_cannot_pass(monkeypatch, theirs, verdict):
+    monkeypatch.setattr(BuildEnvironment, "launcher", lambda *_: FakeLauncher(imports=[SPEC.path, theirs]))
+    ours = task(FakeLauncher(imports=[SPEC.path, "/new/net.py"]))
+    found = through_options({"against_env": "PYTHONPATH=/hunter2"}, ours).comparison
+    assert (found.verdict, bool(found.failures)) == (verdict, verdict != "same")
+    assert ("the candidate imported /new/net.py; the baseline /old/net.py" in found.notes) == (
+        verdict == "same"
+    )
+    assert "hunter2" not in repr(found)
 
 
 def test_the_identity_follows_a_value_and_holds_no_secret():
     sides = [
-        OtherSide.read({"against": f"pip:x @ https://me:{each}@host.invalid/x.whl", **more}, Selection())
+        AgainstOptions.read({"against": f"pip:x @ https://me:{each}@host.invalid/x.whl", **more}, Selection())
         for each, more in (("hunter2", {}), ("hunter3", {}), ("hunter2", {"against_env": "A=hunter2"}))
     ]
     sides.append(replace(sides[-1], variables={"A": "hunter3"}))
@@ -237,4 +239,4 @@ def test_the_identity_follows_a_value_and_holds_no_secret():
 )
 def test_bad_options_are_refused(given, words):
     with pytest.raises(UsageError, match=words):
-        OtherSide.read(given, Selection())
+        AgainstOptions.read(given, Selection())

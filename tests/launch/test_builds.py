@@ -13,14 +13,12 @@ from pathlib import Path
 
 import pytest
 
-from ab_fakes import GATE, commit, git, project, script_checkouts, scripted, task
+from ab_fakes import commit, git, project, script_checkouts, scripted, task, through_options
 from fake_worker import FakeLauncher
 from harness import ROOT
-from stepbench.catalog.selection import Selection
 from stepbench.cli.main import main
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
-from stepbench.launch.ab.other_side import OtherSide
 from stepbench.launch.builds import cache, names
 from stepbench.launch.builds.commit import Checkout, Commit
 from stepbench.launch.builds.installed import refuse_stale_copies
@@ -304,8 +302,7 @@ def test_what_the_other_side_imported_decides_whether_it_is_a_baseline(
     script_checkouts(monkeypatch)
     monkeypatch.setattr(Checkout, "launcher", launcher)
     ours = task(scripted(tree), ModelSpec(Path(file).stem, str(tree / file)))
-    with OtherSide.read({"against": "git:HEAD~1"}, Selection()).open(ours.launcher, print) as comparer:
-        found = comparer.run(ours, GATE, 1).comparison
+    found = through_options({"against": "git:HEAD~1"}, ours).comparison
     assert (found.verdict, bool(found.failures)) == (verdict, verdict != "new")
     assert words in " ".join([*found.notes, *found.failures])
 

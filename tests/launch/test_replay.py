@@ -1,94 +1,140 @@
-"""A saved baseline is settled by its commit, with real git and scripted workers."""
-
-from dataclasses import replace
+"""A saved baseline is settled by its commit: the whole sweep, with real git and scripted workers."""
 
 import pytest
 
-from ab_fakes import GATE, commit, project, script_checkouts, scripted, task
-from stepbench.core.cases.spec import ModelSpec
-from stepbench.core.results.run import Commit, Run
-from stepbench.launch.ab.replay import Replay
-from stepbench.verdict.intervals import Interval
+from scripted_project import Project, comparison
+from stepbench.launch.builds import cache
 
 
 @pytest.fixture
-def tree(monkeypatch, tmp_path):
-    script_checkouts(monkeypatch)
-    found = project(monkeypatch, tmp_path)
-    commit(found, {"net.py": "100", "models/probe.py": "def build(case): ..."})
-    return found
+def project(monkeypatch, tmp_path):
+    (tmp_path / "library.py").write_text("0")
+    monkeypatch.setenv("LIBRARY", str(tmp_path / "library.py"))
+    made = Project(tmp_path, monkeypatch).edit()
+    made.environment = {"packages": {"NumPy": "2.0"}, "driver_version": "1"}
+    made.commit()
+    made.save()
+    return made
 
 
-def settle(tree, ref="HEAD~1", given={}, machine={}, environment=(), **run):  # noqa: B006 - never changed
-    """The baseline was saved at 100 ms, and its comparison can tell only a change of a quarter."""
-    launcher = scripted(tree)
-    launcher.answers["environment"]["packages"] = {"numpy": "2.0", "added": "1"}
-    ours = task(launcher, ModelSpec("probe", str(tree / "models/probe.py")))
-    outcome = ours.outcome()
-    ratio = outcome.measurement.median / 0.1
-    saved = GATE.decide(Interval(ratio, ratio / 1.25, ratio * 1.25), "wait")
-    saved = replace(saved, baseline="0001.json", baseline_median=0.1, environment=list(environment))
-    recorded = launcher.environment | {"packages": {"numpy": "2.0"}} | machine
-    baseline = Run([], recorded, **{"commit": Commit(ref)} | run)
-    with Replay(launcher, given, print) as replay:
-        settled = replay.settle(ours, replace(outcome, comparison=saved), baseline, GATE)
-    assert settled.measurement == outcome.measurement
-    assert settled.measurement.median / settled.comparison.baseline_median == pytest.approx(
-        settled.comparison.ratio
+@pytest.mark.parametrize(("ms", "verdict"), [(110, "slower"), (101, "same"), (90, "faster")])
+def test_the_replay_decides_what_the_saved_times_could_not(project, ms, verdict):
+    project.edit(ms=ms).commit()
+    run = project.night()
+    found = comparison(run)
+    assert (found.verdict, found.method, found.baseline) == (verdict, "interleaved", "0001_run.json")
+    assert run.gate_failed == (verdict == "slower")
+    assert run.measurements[0].median / found.baseline_median == pytest.approx(found.ratio)
+    assert found.baseline_samples[0][0] == pytest.approx(0.1) and len(found.baseline_samples) >= 4
+    assert found.outputs_compared and not any("noise" in note for note in found.notes)
+
+
+def test_a_baseline_with_uncommitted_changes_is_replayed_with_them(project):
+    project.edit(ms=51234).save()
+    assert "51234" not in "".join(path.read_text() for path in project.tree.glob(".benchmarks/*/*.json"))
+    assert "this same code" in comparison(project.night()).notes[-1]
+    found = comparison(project.edit(ms=55000).night())
+    assert (found.verdict, found.method, found.ratio) == (
+        "slower",
+        "interleaved",
+        pytest.approx(55000 / 51234),
     )
-    return settled.comparison
 
 
-@pytest.mark.parametrize(("milliseconds", "verdict"), [("110", "slower"), ("101", "same"), ("90", "faster")])
-def test_the_replay_decides_what_the_saved_times_could_not(tree, milliseconds, verdict):
-    commit(tree, {"net.py": milliseconds})
-    found = settle(tree)
-    assert (found.verdict, found.method, found.baseline) == (verdict, "interleaved", "0001.json")
-    assert bool(found.failures) == bool(found.operators) == (verdict == "slower")
-
-
-def test_uncommitted_changes_are_replayed_against_their_own_commit(tree):
-    assert "this same commit" in settle(tree, "HEAD").notes[-1]
-    (tree / "net.py").write_text("110")
-    assert settle(tree, "HEAD").verdict == "slower"
+@pytest.mark.parametrize(("ms", "replicates"), [(25, 1), (100, 5)], ids=["faster", "same by the saved times"])
+def test_a_wrong_answer_fails_on_every_path(project, ms, replicates):
+    project.save(replicates=replicates)
+    project.edit(ms=ms, answer=0).commit()
+    run = project.night(replicates=replicates)
+    assert (run.gate_failed, run.outcomes[0].status) == (True, "invalid")
+    assert not project.night(replicates=replicates, no_check_outputs=True).gate_failed
 
 
 @pytest.mark.parametrize(
-    ("machine", "milliseconds", "verdict"),
-    [("1.5", "100", "same"), ("2.5", "100", "slower"), ("1.5", "110", "slower")],
+    ("library", "cause"), [("3", "operators 10 -> 13"), ("0 edited", "imports from elsewhere")]
 )
-def test_a_cause_outside_the_repository_fails_only_from_twice_the_time(
-    tree, monkeypatch, machine, milliseconds, verdict
-):
-    commit(tree, {"net.py": milliseconds})
+def test_a_library_outside_the_repository_fails_and_is_named(project, monkeypatch, tmp_path, library, cause):
+    project.commit()
+    (tmp_path / "library.py").write_text(library)
+    monkeypatch.setenv("MACHINE", "1.77")
+    (failure,) = comparison(project.night()).failures
+    assert "outside the repository" in failure and cause in failure
+
+
+@pytest.mark.parametrize(("machine", "fails"), [("1.5", False), ("2.5", True)])
+def test_a_slowdown_that_nothing_explains_never_becomes_the_baseline(project, monkeypatch, machine, fails):
+    project.commit()
     monkeypatch.setenv("MACHINE", machine)
-    found = settle(tree)
-    assert (found.verdict, bool(found.failures)) == (verdict, verdict == "slower")
-    assert "outside the repository" in " ".join([*found.notes, *found.failures])
+    run = project.night()
+    assert (run.gate_failed, comparison(run).baseline_drift) == (fails, pytest.approx(float(machine)))
+    assert comparison(project.night()).baseline == "0001_run.json"
 
 
 @pytest.mark.parametrize(
-    ("settings", "words"),
+    ("environment", "given", "words"),
     [
-        ({"machine": {"packages": {"NumPy": "1.26", "gone": "3"}}}, "--against pip:gone==3,numpy==1.26"),
-        ({"machine": {"packages": None, "pytorch_version": "2.13.0"}}, "--against pip:torch==2.13.0"),
-        ({"environment": ["driver 1 -> 2"]}, "driver 1 -> 2"),
-        ({"commit": None}, "not saved from a git repository"),
-        ({"commit": Commit("HEAD~1", dirty=True)}, "uncommitted changes"),
-        ({"commit": Commit("0" * 40)}, "git fetch"),
-        ({"given": {"against_build": "exit 1"}}, "exited with code 1"),
-        ({"given": {"no_replay": True}}, ""),
+        ({"packages": {"numpy": "2.1"}}, {}, "--against pip:numpy==2.0"),
+        ({"driver_version": "2"}, {}, "driver 1 -> 2"),
+        ({}, {"against_build": "exit 1"}, "exited with code 1"),
+        ({}, {"no_replay": True}, ""),
     ],
 )
-def test_without_a_replay_the_saved_verdict_stands_and_a_note_says_why(tree, settings, words):
-    commit(tree, {"net.py": "150"})
-    found = settle(tree, **settings)
-    assert (found.verdict, found.method, bool(found.failures)) == ("slower", "saved", True)
-    assert words in "".join(found.notes) and bool(found.notes) == bool(words)
+def test_without_a_replay_an_estimate_past_the_gate_is_measured_further_and_fails(
+    project, environment, given, words
+):
+    project.edit(ms=115).commit()
+    project.environment |= environment
+    run = project.night(**given)
+    found = comparison(run)
+    assert (found.verdict, found.method, len(run.measurements[0].processes)) == ("unsure", "saved", 4)
+    assert "to settle it" in found.failures[0] and words in "".join(found.notes)
 
 
-def test_a_commit_that_no_longer_runs_settles_nothing(tree):
-    commit(tree, {"net.py": "broken"})
-    commit(tree, {"net.py": "110"})
-    found = settle(tree)
-    assert (found.verdict, found.failures) == ("unsure", []) and "SyntaxError" in found.notes[-1]
+def test_an_estimate_past_the_gate_passes_only_if_nothing_has_changed(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("MACHINE", "1.15")
+    run = project.night()
+    assert (comparison(run).verdict, run.gate_failed) == ("unsure", False)
+    assert project.night(fail_unsure=True).gate_failed
+    (tmp_path / "library.py").write_text("0 edited")
+    assert project.night().gate_failed
+
+
+def test_changes_that_the_cache_has_lost_are_not_replayed(project):
+    project.edit(ms=101).save()
+    for entry in cache.entries():
+        entry.remove()
+    assert "not replayed" in comparison(project.edit(ms=102).night()).notes[-1]
+
+
+@pytest.mark.parametrize("given", [{}, {"no_replay": True}], ids=["replayed", "by saved times"])
+def test_small_slowdowns_add_up_against_the_last_accepted_run(project, given):
+    def night(ms, **more):
+        project.edit(ms=ms).commit()
+        return project.night("30%", **given, **more)
+
+    assert [night(ms).gate_failed for ms in (115, 129)] == [False, False]
+    (failure,) = comparison(night(148)).failures
+    assert "added up since 0001_run.json" in failure and "+48.0%" in failure
+    assert [night(148, accept=True).gate_failed, night(170).gate_failed, night(196).gate_failed] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_small_rises_of_a_count_add_up_too(project):
+    assert [project.edit(operators=count).night("operators:15%").gate_failed for count in (11, 12)] == [
+        False,
+        True,
+    ]
+
+
+def test_more_weights_get_a_verdict_and_a_note(project):
+    found = comparison(project.edit(ms=110, parameters=6).night())
+    assert (found.verdict, "parameters 5 -> 6" in found.notes) == ("slower", True)
+
+
+def test_a_new_leak_fails_a_gate_on_memory(project):
+    assert "keeps 1,048,576 bytes" in comparison(project.edit(leak=2**20).night("memory:10%")).failures[0]
+    project.night(accept=True)
+    assert not project.edit(leak=1.1 * 2**20).night("memory:10%").gate_failed

@@ -16,15 +16,14 @@ from stepbench.catalog.selection import Selection
 from stepbench.core.cases.budget import Budget
 from stepbench.launch.plan import Plan
 from stepbench.launch.sweep import Sweep
-from stepbench.store.runs.saver import Outputs
 from stepbench.store.runs.storage import Storage
-from stepbench.verdict.gate import Gate
 
 MODELS = ("tiny", "tiny_b", "tiny_c")
 
 
 @pytest.fixture(autouse=True)
-def outside_any_repository(monkeypatch):
+def outside_any_repository(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("pytest_benchmark.utils.get_commit_info", lambda *_: {"id": "unversioned"})
 
 
@@ -39,19 +38,13 @@ def sweep(
         "precision": "fp32",
         "models_dir": str(PLANTED),
     }
-    plan = Plan(
-        Selection.parse(given | options),
-        budget,
-        Outputs(Storage(str(folder)), "run" if save else None, resume=resume),
-        compare=bool(gate or accept),
-        asked_gate=Gate.parse([gate] if isinstance(gate, str) else gate),
-        accept=accept,
+    asked = {"storage": folder, "save_as": "run" if save else None, "resume": resume, "accept": accept}
+    plan = Plan.from_options(
+        Selection.parse(given | options), asked | {"compare": bool(gate), "gate": gate}, budget
     )
     step = (lambda case, n: seconds(case)) if callable(seconds) else (lambda case, n: seconds)
     with Sweep(plan, launcher=FakeLauncher(step, **dict(fake))) as one:
-        one.add_catalog()
-        one.check()
-        return one.run()[0]
+        return one.run(one.catalog_cases()).run
 
 
 def verdicts(run):
@@ -89,10 +82,44 @@ def test_an_ungated_save_does_not_clear_a_failed_gate(tmp_path, saved, between):
     assert not sweep(tmp_path, 0.04, gate="5%").gate_failed
 
 
-def test_an_unsure_slowdown_does_not_become_the_baseline(tmp_path):
-    sweep(tmp_path)
-    assert verdicts(sweep(tmp_path, 0.0115, gate="10%")) == [("unsure", False)]
+def test_an_unsure_slowdown_that_passes_does_not_become_the_baseline(tmp_path):
+    counted = {"info": lambda case: {"counts": {"operators": 3}}}
+    sweep(tmp_path, fake=counted)
+    assert verdicts(sweep(tmp_path, 0.0115, gate="10%", fake=counted)) == [("unsure", False)]
     assert sweep(tmp_path, gate="10%").outcomes[0].comparison.baseline == "0001_run.json"
+
+
+def test_other_settings_under_one_id_keep_their_own_baselines(tmp_path):
+    sweep(tmp_path, mode="train")
+    sweep(tmp_path, 0.04, mode="train", optimizer="adamw")
+    assert verdicts(sweep(tmp_path, mode="train", gate="50%")) == [("same", False)]
+    assert verdicts(sweep(tmp_path, mode="train", gate="50%", optimizer="adam")) == [("incomparable", True)]
+
+
+def test_a_suites_limit_gives_way_only_to_one_on_the_same_metric():
+    def limits(*given):
+        selection = Selection.parse({"gate": {"time": "5%", "big": "9%", "memory": "1%"}})
+        gate = Plan.from_options(selection, {"compare": True, "gate": given}).gate
+        return [
+            {limit.metric: limit.percent for limit in gate.for_model(name).limits}
+            for name in ("small", "big")
+        ]
+
+    assert limits("memory:10%") == [{"time": "5%", "memory": "10%"}, {"time": "9%", "memory": "10%"}]
+    assert limits("20%") == [{"time": "20%", "memory": "1%"}] * 2
+    assert [own["time"] for own in limits("big=50%")] == ["5%", "50%"]
+
+
+def test_results_of_other_options_are_not_missing(tmp_path):
+    sweep(tmp_path)
+    sweep(tmp_path, precision="bf16", batch_size=7)
+    sweep(tmp_path, model="tiny_b")
+    assert verdicts(sweep(tmp_path, gate="50%")) == [("same", False)]
+
+
+def test_a_run_in_which_all_is_skipped_is_not_saved(tmp_path):
+    sweep(tmp_path, raising(CaseFailed("skipped", "planted")))
+    assert Storage(str(tmp_path)).files() == []
 
 
 def test_a_default_that_is_spelt_out_finds_its_baseline(tmp_path):
@@ -101,14 +128,14 @@ def test_a_default_that_is_spelt_out_finds_its_baseline(tmp_path):
 
 
 def test_other_work_under_another_id_is_not_taken_for_a_new_case(tmp_path):
-    sweep(tmp_path, fake={"info": lambda case: {"parameters": 1}})
-    grown = sweep(tmp_path, gate="5%", batch_size=2, fake={"info": lambda case: {"parameters": 2}})
+    sweep(tmp_path, fake={"info": lambda case: {"inputs": "2x8"}})
+    grown = sweep(tmp_path, gate="5%", batch_size=2, fake={"info": lambda case: {"inputs": "2x4"}})
     assert verdicts(grown) == [("incomparable", True)]
 
 
 def test_a_new_case_fails_only_if_a_baseline_of_its_kind_went_unused(tmp_path):
     sweep(tmp_path, batch_size=[4, 1024])
-    assert verdicts(sweep(tmp_path, gate="50%", batch_size=[4, 512], save=False))[1] == ("new", True)
+    assert verdicts(sweep(tmp_path, gate="50%", batch_size=[4, 512], save=False))[1:] == [("new", True)]
     assert verdicts(sweep(tmp_path, gate="50%", batch_size=[4, 512, 1024]))[1] == ("new", False)
 
 
@@ -141,14 +168,6 @@ def test_the_order_of_saving_decides_and_an_edited_file_is_read_again(tmp_path):
     second.write_text(second.read_text()[:300])
     with pytest.raises(UsageError, match="0002_run"):
         sweep(tmp_path, gate="5%")
-
-
-def test_small_steps_that_add_up_are_pointed_out(tmp_path):
-    sweep(tmp_path)
-    notes = [sweep(tmp_path, 0.01 * 1.04**n, gate="10%").outcomes[0].comparison.notes for n in (1, 2, 3)]
-    assert ["added up to +12.5% since 0001" in " ".join(each) for each in notes] == [False, False, True]
-    sweep(tmp_path, 0.0113, accept=True)
-    assert "added up" not in " ".join(sweep(tmp_path, 0.0115, gate="10%").outcomes[0].comparison.notes)
 
 
 def test_an_interruption_keeps_what_finished_and_resuming_runs_the_rest(tmp_path):

@@ -30,7 +30,6 @@ CASES = [
     (["--benchmark-compare", "--gate=5", "--benchmark-skip"], "without timing"),
     (["--benchmark-compare", "--gate=5", "--setup-plan"], "without timing"),
     (["--benchmark-compare", "--gate=memroy:5%"], "unknown metric"),
-    (["--benchmark-compare", "--gate=resnt*=5%"], "nor any model"),
     (["--in-process", "--allocator=steady,system"], "one --allocator"),
     (["--model=resnet18", "--param=head_dim=8"], "head_dim"),
     (["--benchmark-timer=time.process_time"], "wall clock"),

@@ -8,8 +8,10 @@ from xml.etree import ElementTree
 import pytest
 
 import harness
+from fake_worker import FakeLauncher
 from harness import CPU_EVAL, PLANTED, ROOT, eval_name, stored
 from stepbench import read
+from stepbench.cli.main import main
 
 STOCK = ["--benchmark-compare", "--benchmark-compare-fail=median:50%"]
 TINY = ["--model=tiny", *CPU_EVAL]
@@ -38,7 +40,7 @@ def baseline(template, tmp_path):
         document["machine_info"] |= {"pytorch_version": "2.0.0", "node": "elsewhere"}
         for each in document["benchmarks"]:
             each["stats"]["data"] = [seconds] * 5
-            each["extra_info"] |= {"yardstick": None, **info}
+            each["extra_info"] |= info
             each["fullname"] = "another/rootdir/" + each["fullname"]
         path = tmp_path / ".benchmarks" / folder / f"{number:04}_old.json"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -78,7 +80,7 @@ def test_the_baseline_is_the_latest_good_run_on_this_device_that_has_the_case(tm
     baseline(4, seconds=9, device_name="Another chip")
     baseline(5, seconds=9, own={"complete": False})
     baseline(6, seconds=9, own={"gate_failed": True})
-    result = suite(tmp_path, "--model=tiny*", *CPU_EVAL, *STOCK, **SLOW).expect(1)
+    result = suite(tmp_path, "--model=tiny*", *CPU_EVAL, *STOCK, "--benchmark-sort=name", **SLOW).expect(1)
     comparisons = [each["extra_info"]["comparison"] for each in result.saved["benchmarks"]]
     assert [(each["baseline"], each["verdict"]) for each in comparisons] == [
         ("0002_old.json", "slower"),
@@ -153,6 +155,11 @@ def test_a_bare_number_is_not_taken_for_seconds(tmp_path, baseline):
     suite(tmp_path, *TINY, "--benchmark-compare", "--benchmark-compare-fail=min:5").refused("min:5%")
 
 
+def test_a_glob_that_matches_no_model_is_refused(tmp_path, baseline):
+    baseline()
+    suite(tmp_path, *TINY, "--benchmark-compare", "--gate=resnt*=5%").refused("nor any model")
+
+
 def test_a_missing_baseline_is_reported_first(tmp_path):
     suite(tmp_path, *TINY, *STOCK).refused("no baseline")
     suite(tmp_path, *TINY, "--benchmark-compare=0007").refused("0007")
@@ -164,7 +171,7 @@ def test_a_path_after_the_flag_is_the_test_file(tmp_path, baseline):
     storage = baseline().parents[1]
     arguments = [f"--models-dir={PLANTED}", *TINY, "--gate=50", f"--benchmark-storage={storage}"]
     arguments += ["--benchmark-max-time=0", "-p", "no:cacheprovider", "--benchmark-compare", "test_bench.py"]
-    assert "1 slower" in python(ROOT, "-m", "pytest", *arguments, **SLOW).expect(1).out
+    assert "is slower" in python(ROOT, "-m", "pytest", *arguments, **SLOW).expect(1).out
 
 
 def test_a_named_baseline_without_a_gate_only_reports(tmp_path, baseline):
@@ -184,16 +191,41 @@ def test_a_failing_run_does_not_replace_the_file_that_is_its_baseline(tmp_path):
     assert read(tmp_path / "run.failed.json").measurements[0].median == pytest.approx(0.08)
 
 
-def test_an_unsure_that_passes_is_named_last(tmp_path, baseline):
+def test_a_passing_gate_is_short_and_ends_with_its_answer(tmp_path, baseline):
     baseline()
-    last = (
-        suite(tmp_path, *TINY, "--benchmark-compare", "--gate=5", STEP_MS=22).expect(0).out.splitlines()[-2]
+    lines = (
+        suite(tmp_path, *TINY, "--benchmark-compare", "--gate=15", STEP_MS=22, COLUMNS=100)
+        .expect(0)
+        .out.splitlines()
     )
-    assert "unsure" in last
-    assert eval_name("tiny") in last
+    assert lines[-1].startswith(f"PASSED: {eval_name('tiny')} is unsure, estimated within the limit, +10.0%")
+    assert len(lines) <= 32 and "Name (time in" not in "".join(lines)
+
+
+def test_a_run_without_a_gate_in_which_all_is_skipped_is_exit_5_and_saves_nothing(tmp_path):
+    suite(tmp_path, "--model=giant", *CPU_EVAL, "--benchmark-autosave").expect(5)
+    assert not stored(tmp_path) and not (tmp_path / "run.json").exists()
+
+
+def test_the_run_command_and_pytest_save_and_gate_alike(tmp_path, baseline, monkeypatch):
+    baseline()
+    arguments = [*CPU_EVAL, "--benchmark-compare", "--gate=5%", "--benchmark-max-time=0.01"]
+    by_pytest = suite(tmp_path, "--model=tiny", *arguments, **SLOW).expect(1).saved
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        "stepbench.launch.sweep.Launcher",
+        lambda **_: FakeLauncher(lambda case, n: 0.08, lambda case: {"counts": {"operators": 1}}),
+    )
+    assert main(["run", "tiny", f"--models-dir={PLANTED}", *arguments, "-o", "other.json"]) == 1
+    by_command = json.loads((tmp_path / "other.json").read_text())
+    assert [saved["benchmarks"][0]["extra_info"] for saved in (by_command, by_pytest)] == [
+        by_pytest["benchmarks"][0]["extra_info"]
+    ] * 2
+    assert by_command["stepbench"]["outcomes"] == by_pytest["stepbench"]["outcomes"]
 
 
 def test_a_run_that_is_slower_as_a_whole_fails_although_no_test_does(tmp_path):
+    """Nothing has changed, so each case passes as `unsure`."""
     many = [*TINY, f"--batch-size={','.join(map(str, range(1, 41)))}", "--benchmark-autosave"]
     suite(tmp_path, *many, STEP_MS=20).expect(0)
     result = suite(tmp_path, *many, "--benchmark-compare", "--gate=5", STEP_MS=27).expect(1)

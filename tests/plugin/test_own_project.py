@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from ab_fakes import commit
 from harness import python, stored
 from stepbench import read
 from stepbench.store.format import extra_info
@@ -50,7 +51,7 @@ def test_benchmarks_and_plain_tests_share_a_table_a_file_and_a_gate(project, tmp
     (tmp_path / "test_plain.py").write_text(PLAIN)
     out = project("--benchmark-autosave", "--device=mine").expect(0).out
     assert "4 passed, 3 skipped" in out
-    assert out.count("Name (time in") == 2  # one is the group's
+    assert out.count("Name (time in") == 1  # for the plain test
     found = {each.name: each for each in read(stored(tmp_path)[0]).measurements}
     assert found.keys() >= {LAYER.format(8), LAYER.format(16), STEP}
     assert len(found) == 4
@@ -59,6 +60,12 @@ def test_benchmarks_and_plain_tests_share_a_table_a_file_and_a_gate(project, tmp
     assert "machine_info" not in project(*checked).expect(0).text
     assert "test_plain: min rose" in project(*checked, PLAIN_MS=300).expect(1).out
     assert "3 failed" in project("--benchmark-compare", "--stepbench-gate=5%", STEP_MS=4).expect(1).out
+    assert (
+        "test_plain: slower"
+        in project("--benchmark-compare", "--stepbench-gate=50%", PLAIN_MS=300).expect(1).out
+    )
+    project("--stepbench-against-env=A=1").refused("test_plain", "-m stepbench")
+    project("--stepbench-against-env=A=1", "-m", "stepbench").expect(0)
     assert project("-kplain", *checked, PLAIN_MS=300).code == 1
 
 
@@ -69,13 +76,50 @@ def test_xdist_gives_one_file_and_options_choose_the_cases(project):
     assert "test_speed.py::test_layer[eval-cpu-fp32-bs5-width:32]" in result.statuses
 
 
-def test_a_benchmark_that_has_gone_fails_the_gate_until_that_is_accepted(project, tmp_path):
-    gate = ["--benchmark-compare", "--stepbench-gate=50%"]
+SAVED, COMMIT = ["--benchmark-compare", "--benchmark-autosave"], ["--stepbench-against=git:main"]
+EDITS = {
+    "deleted": (SPEED.partition("class ")[0], STEP),
+    "a value dropped": (SPEED.replace("[8, 16]", "[8]"), LAYER.format(16)),
+    "a skip mark": (SPEED.replace('benchmark(group="ours")', "skip"), STEP),
+}
+
+
+@pytest.mark.parametrize("baseline", [SAVED, COMMIT], ids=["saved", "commit"])
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_benchmark_that_has_gone_fails_the_gate_until_that_is_accepted(project, tmp_path, edit, baseline):
+    commit(tmp_path, {".gitignore": "*.json\n.benchmarks\ncache\n__pycache__"})
+    if baseline is SAVED:
+        project("--benchmark-autosave").expect(0)
+    text, gone = EDITS[edit]
+    (tmp_path / "test_speed.py").write_text(text)
+    gate = [*baseline, "--stepbench-gate=50%", "--ignore=docs", "--benchmark-json=run.json"]
+    result = project(*gate, *["-n1"] * (edit == "a skip mark")).expect(1)
+    assert [name for name, case in result.outcomes.items() if case.get("comparison")] == [gone]
+    assert "missing" in result.out.splitlines()[-1] and "add --stepbench-accept" in result.out
+    project(*gate, "--stepbench-accept").expect(0)
+    if baseline is SAVED:
+        project(*gate).expect(0)
+
+
+def test_filters_apply_to_the_id_of_a_benchmark_that_has_gone(project, tmp_path):
     project("--benchmark-autosave").expect(0)
     (tmp_path / "test_speed.py").write_text(SPEED.partition("class ")[0])
-    assert "no longer such a benchmark" in " ".join(project(*gate).expect(1).out.split())
-    project(*gate, "--stepbench-accept", "--benchmark-autosave").expect(0)
-    project(*gate).expect(0)
+    gate = ["--benchmark-compare", "--stepbench-gate=50%", "--stepbench-gate=test_step=9%"]
+    for leaving_out in ("-knot step", "--deselect=test_speed.py::TestGroup", "test_speed.py::test_layer"):
+        project(*gate, leaving_out).expect(0)
+    project(*gate, "-kcpu").expect(1)
+
+
+def test_a_gate_refuses_a_device_that_a_benchmark_names_and_the_machine_lacks(project, tmp_path):
+    (tmp_path / "test_speed.py").write_text(SPEED.replace("batch_size=3", 'device="cuda"'))
+    project("--benchmark-autosave").expect(0)
+    project("--benchmark-compare", "--stepbench-gate=5").refused("cuda")
+
+
+def test_ranks_in_a_decorator_are_refused_with_xdist_and_beyond_the_cores(project, tmp_path):
+    for ranks, more, words in ((2, ["-n1"], "with -n"), (100000, [], "a core for each rank")):
+        (tmp_path / "test_speed.py").write_text(SPEED.replace("batch_size=3", f"world_size={ranks}"))
+        project(*more).refused(words)
 
 
 def test_mistakes_get_one_line(project, tmp_path):
@@ -94,9 +138,3 @@ def test_a_run_without_benchmarks_is_left_as_it_is(project, tmp_path):
     assert "stepbench:" not in project("--benchmark-autosave", fake_workers=False).expect(0).out
     assert "stepbench" not in json.loads(stored(tmp_path)[0].read_text())
     assert [path.name for path in (tmp_path / ".benchmarks").iterdir() if path.name.startswith(".")] == []
-
-
-def test_a_skip_mark_does_not_get_a_benchmark_past_the_gate(project, tmp_path):
-    project("--benchmark-autosave").expect(0)
-    (tmp_path / "test_speed.py").write_text(SPEED.replace('benchmark(group="ours")', "skip"))
-    assert "missing" in project("-n1", "--benchmark-compare", "--stepbench-gate=50%").expect(1).out

@@ -1,5 +1,7 @@
 """What a run prints, and the ways in which it is started from a project's folder."""
 
+import re
+
 import pytest
 
 from harness import CPU_EVAL, PLANTED, ROOT, command, eval_name, python, suite
@@ -19,12 +21,16 @@ def test_a_run_and_its_comparison_fit_the_terminal(tmp_path, columns):
     out = (
         suite(tmp_path, *arguments, "--benchmark-compare", "--gate=5", COLUMNS=columns, **FAKE).expect(0).out
     )
-    own = out[out.index("benchmark") :] if columns == 100 else out[out.index("= stepbench =") :]
-    assert [line for line in own.splitlines() if len(line) > columns and str(tmp_path) not in line] == []
+    own = out[out.index("= stepbench =") :]
+    assert [
+        line
+        for line in own.splitlines()
+        if len(line) > columns and not line.startswith("PASSED") and str(tmp_path) not in line
+    ] == []
 
 
 def test_the_header_is_of_our_timing_and_columns_can_be_chosen(tmp_path):
-    out = suite(tmp_path, "--model=tiny", *CPU_EVAL, "--benchmark-columns=ops", **FAKE).expect(0).out
+    out = suite(tmp_path, "--model=tiny", *CPU_EVAL, "--benchmark-columns=ops", "-v", **FAKE).expect(0).out
     assert ("warmup=False" in out, "warms up until" in out, "OPS" in out) == (False, True, True)
 
 
@@ -67,8 +73,9 @@ def test_resuming_with_last_failed_loses_nothing(tmp_path):
     assert python(tmp_path, *arguments, "--resume", **FAKE).statuses[eval_name("tiny_c")] == "measured"
 
 
-def test_the_json_option_as_pytest_benchmark_before_5_3_gives_it(tmp_path):
-    from stepbench.plugin.settings import _json_path
-
-    file = (tmp_path / "run.json").open("wb")
-    assert (_json_path(file), file.closed) == (tmp_path / "run.json", True)
+def test_pytests_help_lists_each_option_once(tmp_path):
+    in_suite, in_project = (
+        python(folder, "-m", "pytest", "--help").expect(0).out for folder in (ROOT, tmp_path)
+    )
+    listed = re.compile(r"^  --((?:stepbench-)?gate)\b", re.MULTILINE)
+    assert (listed.findall(in_suite), listed.findall(in_project)) == (["gate"], ["stepbench-gate"])

@@ -72,7 +72,9 @@ def test_a_run_with_every_figure_fits(columns):
         "step_seconds": [0.1, 0.1],
         "peak_memory_bytes": [2**30, 2**31],
     }
-    lines = results([outcome(LONG, info=info, world_size=2, backend="inductor"), outcome(info=info)])
+    lines = results(
+        [outcome(LONG, info=info, world_size=2, backend="inductor"), outcome(info=info)], verbose=True
+    )
     text = " ".join(words_of(lines))
     assert max(map(len, lines)) <= columns
     assert f"test_train[{LONG}-cuda-fp32-inductor-ws2]" in words_of(lines)
@@ -100,7 +102,7 @@ def test_twenty_skips_are_one_line_after_the_results():
 
 
 @at_each_width
-def test_a_comparison_fits_and_ends_with_its_footer(columns):
+def test_a_comparison_fits(columns):
     why = ["slower by +25.0% (+20.0% to +30.0%), past the gate of 5%"]
     slower = Comparison(
         "slower", 1.25, 1.2, 1.3, "0001_a.json", 0.08, failures=why, counts=["operators 120 -> 132"]
@@ -108,13 +110,12 @@ def test_a_comparison_fits_and_ends_with_its_footer(columns):
     wrong = Outcome(
         "test_eval[b]", "invalid", "", None, Comparison("incomparable", failures=["the outputs differ"])
     )
-    lines = comparison([outcome(LONG, judged=slower), wrong], footer=["the run is slower"])
+    lines = comparison([outcome(LONG, judged=slower), wrong])
     text = " ".join(words_of(lines))
     assert max(map(len, lines)) <= columns
     assert "80.0 ms 100 ms 1.250 +20.0% to +30.0% slower FAILED" in text
     assert "operators 120 -> 132" in text
     assert "invalid - - incomparable FAILED" in text
-    assert lines[-2] == "the run is slower"
 
 
 @at_each_width

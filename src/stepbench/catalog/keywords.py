@@ -20,7 +20,7 @@ def saved_filter(
     for pattern in patterns:
         if not any(_is(name, pattern) for name in names):
             raise UsageError(f"--model {pattern}: no result matches{values.suggestion(pattern, names)}")
-    evaluate = _compiled(expression) if expression.strip() else None
+    evaluate = compiled(expression) if expression.strip() else None
 
     def keeps(outcome: Outcome) -> bool:
         name = outcome.name.lower()
@@ -41,7 +41,7 @@ def _is(model: str, pattern: str) -> bool:
     return model == pattern or fnmatch.fnmatchcase(model, pattern)
 
 
-def _compiled(expression: str) -> Callable[..., bool]:
+def compiled(expression: str) -> Callable[..., bool]:
     from _pytest.mark.expression import Expression
 
     try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,27 +11,28 @@ from typing import Any
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
 from stepbench.cli.run import DEFAULTS
-from stepbench.core import values
-from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT, Budget
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import UsageError
-from stepbench.launch.ab.options import seconds_of
+from stepbench.core.phrases import some_of
+from stepbench.launch import options as running
 from stepbench.launch.bisect import line
 from stepbench.launch.bisect.search import Bisection, Result, size_of
 from stepbench.launch.builds.build import Build
 from stepbench.launch.builds.commit import Commit
+from stepbench.launch.plan import Plan
 from stepbench.launch.task import Task
 from stepbench.launch.workers.launcher import Launcher
-from stepbench.report.console import comparison_table
+from stepbench.report.console import comparison_table, progress
 from stepbench.report.escape import one_line
-from stepbench.store.files import check_destination, write_json
+from stepbench.store.files import json_bytes
+from stepbench.store.outputs import Kind, check_output, write_output
 from stepbench.verdict import limits
 from stepbench.verdict.bisection import Suspect
 from stepbench.verdict.gate import DEFAULT_THRESHOLD
 from stepbench.verdict.limits import TIME, Limit
 
-MOST_LISTED = 8
+MOST_LISTED, MOST_CASES = 8, 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,18 +52,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what counts as worse: 5%% (default), operators:0, ...",
     )
     add("--json", metavar="FILE", type=Path, help="write the culprit, its range and its probability here")
-    add("--build", "--against-build", metavar="COMMAND", help="a shell command that builds each checkout")
-    add("--against-time", metavar="SECONDS", help="the most for each comparison that is still unsure")
-    add(
-        "--max-time", "--benchmark-max-time", metavar="SECONDS", type=float, default=1.0, help="for each pair"
-    )
-    add("--min-rounds", "--benchmark-min-rounds", metavar="N", help="take at least this many samples in each")
-    add(
-        "--case-timeout",
-        metavar="SECONDS",
-        default=DEFAULT_CASE_TIMEOUT,
-        help="a build that hangs is skipped",
-    )
+    add("--build", metavar="COMMAND", help="a shell command that builds each checkout")
+    running.declare(add, ["against_time", "case_timeout", *running.SAMPLING])
     add(
         "--resume",
         action=argparse.BooleanOptionalAction,
@@ -75,36 +65,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     given = options.given(args)
     selection = Selection.parse({k: v for k, v in DEFAULTS.items() if k not in options.read(given)} | given)
-    rounds = None if args.min_rounds is None else values.count(args.min_rounds, "--min-rounds")
-    budget, seconds = Budget(min_rounds=rounds, max_time=args.max_time), seconds_of(vars(args))
+    plan = Plan.from_options(selection, vars(args))
     if bool(args.test) == bool(selection.axis("model")):
         raise UsageError("name the case with either --model, and --models-dir if it is your own, or --test")
     if args.json:
-        check_destination(args.json)
+        check_output(args.json, Kind.BISECTION)
     builds = line.read(args.builds, args.build)
-    with Launcher(timeout=values.seconds(args.case_timeout, "--case-timeout")) as launcher:
+    with Launcher(timeout=plan.timeout) as launcher:
         task = Task(
-            launcher, *_case(args.test, given) if args.test else selection.single(launcher.describe), budget
+            launcher,
+            *_case(args.test, given) if args.test else selection.single(launcher.describe),
+            plan.budget,
         )
         limit = _limit(args.gate or selection.axis("gate"), task.case.model)
-        _say(f"{task.case.name}, by {limit.metric}: {len(builds) - 1} builds after {builds[0].label}")
-        result = Bisection(builds, task, limit, seconds, _say).run(args.resume)
+        progress.say(f"{task.case.name}, by {limit.metric}: {len(builds) - 1} builds after {builds[0].label}")
+        result = Bisection(builds, task, limit, plan.against.seconds, progress.say).run(args.resume)
     print(*_text(result, builds, limit), sep="\n")
     document = _document(result, builds) | {"case": task.case.name, "metric": limit.metric}
     if args.json:
-        write_json(args.json, document)
+        write_output(args.json, Kind.BISECTION, json_bytes(document))
     return 0 if document["culprit"] else 1
 
 
 def _case(test: str, given: dict[str, Any]) -> tuple[ModelSpec, Case]:
-    from stepbench.cli import collected_case  # it imports pytest
+    from stepbench.plugin import listing  # it imports pytest
 
     # An id with its parameters names a device itself.
-    return collected_case.find(test, given if "[" in test else {"device": DEFAULTS["device"]} | given)
-
-
-def _say(text: str) -> None:
-    print(one_line(text), file=sys.stderr, flush=True)
+    selection = Selection.parse(given if "[" in test else {"device": DEFAULTS["device"]} | given)
+    cases, errors = listing.cases(["-o", "addopts=", "--", test], selection)
+    if not cases:
+        raise UsageError("; ".join([f"--test: {test} is no @stepbench.benchmark test", *errors[-1:]]))
+    if len(cases) > 1:
+        raise UsageError(
+            f"--test: expected one case, and these are {len(cases)}: {some_of(list(cases), MOST_CASES)}"
+        )
+    return cases.popitem()[1]
 
 
 def _limit(texts: Sequence[str], model: str) -> Limit:
@@ -112,7 +107,7 @@ def _limit(texts: Sequence[str], model: str) -> Limit:
         Limit(TIME, DEFAULT_THRESHOLD)
     ]
     if others:
-        raise UsageError("a bisection follows one figure, so give one --gate")
+        raise UsageError("a bisection follows one metric, so give one --gate")
     return first
 
 

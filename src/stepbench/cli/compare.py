@@ -9,13 +9,16 @@ from dataclasses import replace
 from stepbench.catalog.keywords import saved_filter
 from stepbench.core import values
 from stepbench.core.results.run import FAILED_STATUSES, Outcome, Run
+from stepbench.launch import options
+from stepbench.report import blocks
 from stepbench.report.console import comparison_table
-from stepbench.report.console.closing import closing_lines
-from stepbench.report.escape import one_line
+from stepbench.report.console.answer import answer
+from stepbench.report.escape import markdown, one_line
 from stepbench.store.runs.named import one_run
 from stepbench.store.runs.storage import DEFAULT_STORAGE
+from stepbench.store.share import anonymiser_for
 from stepbench.verdict.gate import Gate
-from stepbench.verdict.judge import compare_runs
+from stepbench.verdict.saved import compare_runs
 from stepbench.verdict.score import score
 
 
@@ -23,14 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("old", metavar="OLD", help="the baseline: a saved run, its number, or another tool's results")
     add("new", metavar="NEW")
-    add("--gate", metavar="LIMIT", action="append", help="exit 1 past 5%%, memory:10%% or 'resnet*=3%%'")
-    add("--fail-unsure", action="store_true", help="with --gate, fail a case whose verdict is unsure")
+    options.declare(add, ["gate", "fail_unsure"])
     add(
         "-k", dest="keyword", metavar="EXPRESSION", default="", help="keep the cases that match, as in pytest"
     )
     add("--model", metavar="NAMES", action="append", help="keep these models: names or globs, with commas")
-    add("--markdown", dest="format", action="store_const", const="markdown", help="for a pull request")
-    add("--format", choices=["text", "markdown"], help="default: text")
+    add("--markdown", action="store_true", help="for a pull request, without home folders or hosts")
+    add("-v", "--verbose", action="store_true", help="also show the notes and counts of cases that passed")
     add("--score", action="store_true", help="print 1000 times the geometric mean of OLD's time over NEW's")
     add("--batch-size", metavar="N", help="the batch size per device of results that do not record theirs")
     add("--benchmark-storage", metavar="DIR", default=DEFAULT_STORAGE, help="where numbered runs are")
@@ -42,10 +44,18 @@ def main(args: argparse.Namespace) -> int:
     keeps = saved_filter(args.keyword, args.model, [*old.outcomes, *new.outcomes])
     old, new = (replace(run, outcomes=list(filter(keeps, run.outcomes))) for run in (old, new))
     run = compare_runs(old, new, gate)
-    broken = [each for each in run.outcomes if each.status in FAILED_STATUSES and not each.comparison]
-    footer = [f"{'FAILED ' * gate.on}{each.name}: {each.status}: {each.reason}" for each in broken]
-    footer += [*(_score(run.outcomes) if args.score else ()), *closing_lines(run)]
-    print("\n".join(comparison_table.comparison(run.outcomes, args.format == "markdown", footer)).rstrip())
+    if args.markdown:
+        run = anonymiser_for([old, new]).run(run)
+    broken = [
+        outcome for outcome in run.outcomes if outcome.status in FAILED_STATUSES and not outcome.comparison
+    ]
+    footer = [f"{outcome.status}: {outcome.name}: {outcome.reason}" for outcome in broken]
+    footer += _score(run.outcomes) if args.score else []
+    lines = comparison_table.comparison(run.outcomes, run.overall, args.verbose, args.markdown)
+    last = answer(run, gated=gate.on)
+    print(
+        *lines, *blocks.render([footer], args.markdown), markdown(last) if args.markdown else last, sep="\n"
+    )
     return int(gate.on and (run.gate_failed or bool(broken)))
 
 

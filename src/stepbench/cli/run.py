@@ -12,27 +12,25 @@ from typing import Any
 
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
-from stepbench.cli.progress import show_progress
 from stepbench.core import values
-from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT, Budget
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import UsageError
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Run
+from stepbench.launch import options as running
 from stepbench.launch import preflight
-from stepbench.launch.plan import Plan
+from stepbench.launch.plan import Plan, refuse
 from stepbench.launch.profiling import Profile
 from stepbench.launch.sweep import Sweep
 from stepbench.launch.task import Task
-from stepbench.plugin.options import declare_running
 from stepbench.report import escape
-from stepbench.report.console import results_table
+from stepbench.report.console import progress, results_table
+from stepbench.report.console.answer import answer
+from stepbench.report.console.summary import summary
 from stepbench.report.table import wrapped
-from stepbench.store.files import check_destination
 from stepbench.store.format import benchmark_objects
-from stepbench.store.peaks import Peaks
-from stepbench.store.runs.saver import Outputs, scratch_storage
-from stepbench.store.runs.storage import DEFAULT_STORAGE, Storage
+from stepbench.store.outputs import Kind, check_output
+from stepbench.store.runs.storage import DEFAULT_STORAGE
 
 TORCHBENCH_FLAGS = {"device": ["-d"], "mode": ["-t", "--test"], "batch_size": ["--bs"]}
 DEFAULTS = {"device": "cpu", "mode": "eval", "precision": "fp32"}
@@ -44,77 +42,88 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     keys = [key for key in options.OPTIONS if key not in ("model", "suite")]
     options.declare(add, only=keys, more_flags=TORCHBENCH_FLAGS)
     add("--global-batch-size", metavar="N", help="instead of --batch-size: split over the ranks")
-    declare_running(add)
-    add("--min-rounds", "--benchmark-min-rounds", metavar="N", help="take at least this many samples")
-    add(
-        "--max-time",
-        "--benchmark-max-time",
-        metavar="SECONDS",
-        type=float,
-        default=1.0,
-        help="sample this long",
-    )
+    running.declare(add, running.OPTIONS)
     add("--profile", action="store_true", help="afterwards, show operators and phases, and write a trace")
     add("--trace", metavar="FILE", type=Path, help="where --profile writes (default: CASE.trace.json)")
     add("--flops", action="store_true", help="afterwards, show parameters and FLOPs by module")
-    add("-o", "--output", "--json", "--benchmark-json", metavar="FILE", type=Path, help="save the run here")
+    add("-o", "--output", "--benchmark-json", metavar="FILE", type=Path, help="save the run here")
     add(
         "--benchmark-autosave",
         action="store_true",
         help="save it in the storage (the default under torchrun)",
     )
-    add("--benchmark-storage", metavar="DIR", default=DEFAULT_STORAGE, help=f"default: {DEFAULT_STORAGE}")
+    add("--benchmark-storage", dest="storage", metavar="DIR", help=f"default: {DEFAULT_STORAGE}")
+    add(
+        "--benchmark-compare",
+        dest="compare",
+        nargs="?",
+        const=True,
+        metavar="RUN",
+        help="compare with the latest good run, or with =NUMBER or =FILE",
+    )
+    add("-v", "--verbose", action="store_true", help="show every metric, count and note")
 
 
 def main(args: argparse.Namespace) -> int:
     under_torchrun = "RANK" in os.environ and "WORLD_SIZE" in os.environ
     leader = not under_torchrun or os.environ["RANK"] == "0"
     plan = _plan(args, under_torchrun, leader)
-    with Sweep(plan, show_progress if leader else lambda _: None) as sweep:
-        sweep.add_catalog()
-        if (args.trace or under_torchrun) and len(sweep.cases) > 1:
+    with Sweep(plan, progress.show if leader else lambda _: None) as sweep:
+        cases = sweep.catalog_cases()
+        if (args.trace or under_torchrun) and len(cases) > 1:
             raise UsageError(
-                f"{'--trace' if args.trace else 'torchrun'} takes one case, and these are {len(sweep.cases)}"
+                f"{'--trace' if args.trace else 'torchrun'} takes one case, and these are {len(cases)}"
             )
-        for _, case in sweep.cases.values() if args.profile or args.trace else ():
-            check_destination(_trace_path(args, case))
-        sweep.check(starts_ranks=not under_torchrun)
+        on_gpus = [case for _, case in cases.values() if case.device_type != "cpu"]
+        if (
+            plan.in_process
+            and (args.profile or args.trace or args.flops)
+            and len(on_gpus) * plan.replicates > 1
+        ):
+            raise UsageError("a profile slows every later GPU step of its process, so drop --in-process")
+        for _, case in cases.values() if args.profile or args.trace else ():
+            check_output(_trace_path(args, case), Kind.TRACE)
         for warning in preflight.unseen_cards(sweep.launcher.machine) if leader else ():
-            print(f"WARNING: {escape.one_line(warning)}", file=sys.stderr)
+            progress.say(f"WARNING: {warning}")
         extras: list[str] = []
         measure = _as_rank if under_torchrun else partial(_supervised, replicates=plan.replicates)
-        run, saved = sweep.run(lambda task: measure(task, _profile(args, task.case), extras))
-    show_progress("")
-    _print(run, [*extras, *sweep.saver.messages] if leader and sweep.saver else None)
+        result = sweep.run(
+            cases, lambda task: measure(task, _profile(args, task.case), extras), not under_torchrun
+        )
+    progress.show("")
+    run = result.run
+    _print_failures(run, with_reasons=not leader)
+    if leader:
+        head = wrapped(results_table.environment_line(run.machine))
+        lines = [*head, "", *summary(run, verbose=args.verbose), *extras, *result.messages]
+        print(*lines, answer(run, gated=plan.gate.on), sep="\n", flush=True)
     if not run.complete:
         raise KeyboardInterrupt
-    if any(outcome.failed for outcome in run.outcomes) or not saved:
+    if run.gate_failed or result.lost or any(outcome.failed for outcome in run.outcomes):
         return 1
-    return 0 if run.measurements else 5
+    return 5 if result.is_empty else 0
 
 
 def _plan(args: argparse.Namespace, under_torchrun: bool, leader: bool) -> Plan:
-    rounds = None if args.min_rounds is None else values.count(args.min_rounds, "--min-rounds")
-    replicates = values.count(1 if args.replicates is None else args.replicates, "--replicates")
-    if under_torchrun and (replicates > 1 or args.resume):
-        raise UsageError(
-            "--replicates and --resume need fresh processes; use --world-size instead of torchrun"
-        )
-    stores = leader and (args.benchmark_autosave or (under_torchrun and not args.output))
-    storage = Storage(args.benchmark_storage) if stores else scratch_storage()
-    path = args.output.absolute() if args.output and leader else None
-    return Plan(
-        _selection(args, under_torchrun),
-        Budget(min_rounds=rounds, max_time=args.max_time),
-        Outputs(storage, benchmark_objects.autosave_tag() if stores else None, path, args.resume),
-        replicates,
-        values.seconds(
-            DEFAULT_CASE_TIMEOUT if args.case_timeout is None else args.case_timeout, "--case-timeout"
-        ),
-        in_process=args.in_process or under_torchrun,
-        dist_backend=args.dist_backend,
-        peaks=Peaks.read(Path(args.peaks)) if args.peaks else None,
+    stores = args.benchmark_autosave or (under_torchrun and not args.output)
+    given = vars(args) | {
+        "save_as": benchmark_objects.autosave_tag() if stores else None,
+        "in_process": args.in_process or under_torchrun,
+    }
+    if not leader:
+        given |= dict.fromkeys(("save_as", "output", "storage", "compare", *running.GATING))
+    plan = Plan.from_options(_selection(args, under_torchrun), given)
+    refuse(
+        {
+            "--replicates and --resume need fresh processes; use --world-size instead of torchrun": (
+                under_torchrun and (plan.replicates > 1 or args.resume)
+            ),
+            "--profile and --flops take one side, so they cannot be used with --against": (
+                plan.against.is_ab and (args.profile or args.trace or args.flops)
+            ),
+        }
     )
+    return plan
 
 
 def _selection(args: argparse.Namespace, under_torchrun: bool) -> Selection:
@@ -170,15 +179,10 @@ def _profile(args: argparse.Namespace, case: Case) -> Profile:
     return Profile(bool(args.profile or args.trace), {0: _trace_path(args, case)}, args.flops)
 
 
-def _print(run: Run, leader_lines: list[str] | None) -> None:
+def _print_failures(run: Run, with_reasons: bool) -> None:
     for outcome in run.outcomes:
-        lines = escape.lines(outcome.detail) if outcome.detail else []
-        if outcome.failed and leader_lines is None:
+        lines = escape.lines(outcome.detail)
+        if outcome.failed and with_reasons:
             lines.append(escape.one_line(f"{outcome.status}: {outcome.reason}"))
         if lines:
             print("\n".join(lines), file=sys.stderr)
-    if leader_lines is not None:
-        head = wrapped(results_table.environment_line(run.machine))
-        print(
-            "\n".join([*head, "", *results_table.results(run.outcomes), *leader_lines]).rstrip(), flush=True
-        )

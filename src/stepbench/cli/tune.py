@@ -4,30 +4,29 @@ from __future__ import annotations
 
 import argparse
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
-from stepbench.cli.progress import show_progress
 from stepbench.core import values
-from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT, Budget
+from stepbench.core.cases.budget import Budget
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results.run import Outcome
-from stepbench.launch import signals
+from stepbench.launch import options as running
+from stepbench.launch import preflight, signals
 from stepbench.launch.plan import Plan
-from stepbench.launch.sweep import Sweep
-from stepbench.launch.tune import quantities, suite_file
+from stepbench.launch.tune import suite_file, text
 from stepbench.launch.tune.bounds import Bound, Limits
 from stepbench.launch.tune.space import Setting, Space
 from stepbench.launch.tune.trials import Clock, Trial, Trials
 from stepbench.launch.tune.tuner import DEFAULT_SECONDS, Result, Tuner
+from stepbench.launch.workers.launcher import Launcher
 from stepbench.report import blocks
-from stepbench.report.console import results_table, tuning
+from stepbench.report.console import progress, results_table
 from stepbench.report.escape import one_line
-from stepbench.store.files import check_destination
+from stepbench.store.outputs import Kind, check_output
 
 DEFAULTS = {"device": "cpu", "mode": "eval"}
 LEFT_OUT = ("model", "world_size", "parallel")
@@ -43,8 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--lossy", action="store_true", help="also try lower precisions and quantisation")
     add("--no-check-outputs", action="store_true", help="do not require a lossy output to be near fp32's")
     add("--time-budget", metavar="TIME", default=f"{DEFAULT_SECONDS:g}s", help="default: %(default)s")
-    add("--max-time", metavar="SECONDS", type=float, default=TRIAL_SECONDS, help="sample a trial this long")
-    add("--case-timeout", metavar="SECONDS", default=DEFAULT_CASE_TIMEOUT, help="end a trial after this long")
+    running.declare(add, ["max_time", "case_timeout"])
     add("-o", "--output", metavar="FILE", type=Path, help="the suite file (default: MODEL-MODE.tuned.toml)")
     add = parser.add_argument_group("cases (a comma list limits the search to those values)").add_argument
     options.declare(add, only=[key for key in options.OPTIONS if key not in LEFT_OUT])
@@ -53,25 +51,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    clock, limits = Clock(quantities.period(args.time_budget, "--time-budget")), _limits(args)
+    clock, limits = Clock(values.seconds(args.time_budget, "--time-budget")), _limits(args)
     selection = _selection(args, limits)
     path = _destination(args, selection)
-    timeout = values.seconds(args.case_timeout, "--case-timeout")
-    with Sweep(Plan(selection, Budget(max_time=args.max_time), timeout=timeout)) as sweep:
-        sweep.check()
-        space, machine = Space(selection, sweep.launcher, args.lossy), sweep.launcher.machine
+    plan = Plan.from_options(selection, vars(args), Budget(max_time=TRIAL_SECONDS))
+    with Launcher(timeout=plan.timeout) as launcher:
+        preflight.check(selection, launcher)
+        space, machine = Space(selection, launcher, args.lossy), launcher.machine
         case = space.case(space.default)
         bounds = limits.bounds(case, machine)
-        within = f", within {text}" if (text := tuning.bounds_phrase(bounds)) else ""
+        within = f", within {phrase}" if (phrase := text.bounds_phrase(bounds)) else ""
         length = f", length {case.seq_len}" if case.seq_len else ""
         question = one_line(f"{case.model}, {case.mode} on {case.device}{length}{within}")
         heading = [question, results_table.environment_line(machine)]
         print(*heading, sep="\n", flush=True)
-        trials = Trials(sweep, space, bounds, clock, Log(clock, bounds))
+        trials = Trials(launcher, plan.budget, space, bounds, clock, Log(clock, bounds))
         try:
             result = Tuner(trials, not args.no_check_outputs).run()
         finally:
-            show_progress("")
+            progress.show("")
     with signals.ignored():
         _conclude(result, trials, path, heading)
     if result.interrupted:
@@ -87,23 +85,20 @@ class Log:
     bounds: Sequence[Bound]
 
     def starting(self, what: str, setting: Setting) -> None:
-        show_progress(
-            f"{self.clock.spent:4.0f} s  of {self.clock.seconds:g}: {what} {tuning.phrase(setting)}"
-        )
+        progress.show(f"{self.clock.spent:4.0f} s  of {self.clock.seconds:g}: {what} {text.phrase(setting)}")
 
     def tried(self, trial: Trial) -> None:
-        self._say(tuning.trial_line(trial, self.bounds))
+        self._say(text.trial_line(trial, self.bounds))
 
-    def compared(self, ours: Setting, theirs: Setting, outcome: Outcome) -> None:
-        self._say(tuning.comparison_line(ours, theirs, outcome))
+    def compared(self, candidate: Setting, baseline: Setting, outcome: Outcome) -> None:
+        self._say(text.comparison_line(candidate, baseline, outcome))
 
     def _say(self, line: str) -> None:
-        show_progress("")
-        print(one_line(f"{self.clock.spent:4.0f} s  {line}"), file=sys.stderr, flush=True)
+        progress.say(f"{self.clock.spent:4.0f} s  {line}")
 
 
 def _limits(args: argparse.Namespace) -> Limits:
-    readers = {"p99": quantities.latency, "token_p99": quantities.latency, "max_memory": quantities.size}
+    readers = {"p99": values.latency, "token_p99": values.latency, "max_memory": values.size}
     given = vars(args)
     return Limits(
         *(
@@ -123,12 +118,12 @@ def _selection(args: argparse.Namespace, limits: Limits) -> Selection:
 def _destination(args: argparse.Namespace, selection: Selection) -> Path:
     name = re.sub(r"[^\w.-]", "_", f"{selection.axis('model')[0]}-{selection.axis('mode')[0]}")
     path: Path = (args.output or Path(f"{name}.tuned.toml")).expanduser()
-    check_destination(path)
     files = {Path(spec.path).resolve() for spec in selection.catalog().models.values()}
     if path.resolve() in files | {file.with_suffix(".toml") for file in files}:
         raise UsageError(f"-o {path} is one of a model's own files; choose another name")
     if args.suite and path.resolve() == Path(args.suite).expanduser().resolve():
         raise UsageError(f"-o {path} would replace the --suite file; choose another name")
+    check_output(path, Kind.TUNED_SUITE)
     return path
 
 
@@ -138,17 +133,14 @@ def _conclude(result: Result, trials: Trials, path: Path, heading: list[str]) ->
     ):
         failure = trials.known[trials.space.default].outcome
         raise CaseFailed(failure.status, f"no setting ran; the default: {failure.reason}", failure.detail)
-    _print(*tuning.summary(result, trials))
+    _print(*text.summary(result, trials))
     if result.best is None:
         print("no suite file was written")
         return
     chosen = trials.space.selection(result.best.setting)
     _print(blocks.Command("to run it:", suite_file.command(chosen)))
     state = "Confirmed" if result.confirmed else "Interrupted before it was confirmed"
-    try:
-        suite_file.write(path, chosen, [f"stepbench tune: {heading[0]}", f"{state} on {heading[1]}"])
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    suite_file.write(path, chosen, [f"stepbench tune: {heading[0]}", f"{state} on {heading[1]}"])
     _print(blocks.Command("or from its suite file:", ["stepbench", "suite", "--suite", str(path)]))
 
 

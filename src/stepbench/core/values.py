@@ -6,7 +6,7 @@ import ast
 import difflib
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,20 @@ SYNONYMS = {
     "training": "train",
     "inference": "eval",
 }
+SECONDS = {
+    **dict.fromkeys(("us", "\N{GREEK SMALL LETTER MU}s", "usec", "microsecond", "microseconds"), 1e-6),
+    **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600.0),
+}
+# A lone G is decimal to Kubernetes and binary to Docker. The smaller keeps a bound true for both.
+BYTES = {"b": 1.0} | {
+    letter + ending: float(base**power)
+    for power, letter in enumerate("kmgt", 1)
+    for ending, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+
 Reader = Callable[[Any, str], Any]
 
 
@@ -54,24 +68,36 @@ def count(value: Any, option: str) -> int:
 
 
 def seconds(value: Any, option: str) -> float:
-    return _number(str(value).strip().removesuffix("s"), option, value, "a number of seconds above 0")
+    return _quantity(value, option, SECONDS | {"": 1.0, "m": 60.0}, "a time above 0, such as 90s or 10min")
+
+
+def latency(value: Any, option: str) -> float:
+    """A bare 50 is refused: read as seconds, it would be a bound that everything meets."""
+    return _quantity(value, option, SECONDS, "a time above 0 with its unit, such as 50ms or 1.5s")
+
+
+def size(value: Any, option: str) -> float:
+    return _quantity(value, option, BYTES, "a size above 0 with its unit, such as 2GiB or 1.5GB")
 
 
 def percentage(value: Any, option: str) -> float:
     """`3` and `3%` are both 0.03."""
-    return (
-        _number(str(value).strip().removesuffix("%"), option, value, "a percentage above 0, such as 5%") / 100
-    )
+    return _quantity(value, option, {"": 1.0, "%": 1.0}, "a percentage above 0, such as 5%") / 100
 
 
-def _number(digits: str, option: str, value: Any, expected: str) -> float:
-    try:
-        number = float(digits)
-    except ValueError:
-        number = math.nan
-    if not 0 < number < math.inf:
+def _quantity(value: Any, option: str, units: Mapping[str, float], expected: str) -> float:
+    number = r"\+?(?:[0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]{1,2})?"
+    match = re.fullmatch(rf"({number})\s*([\w%]*)", str(value).strip().casefold())
+    if not match or match[2] not in units or not float(match[1]):
         raise UsageError(f"{option}: expected {expected}, not {value!r}")
-    return number
+    return float(match[1]) * units[match[2]]
+
+
+def listed(value: Any) -> list[Any]:
+    """None, one value, a list, or a table as `KEY=VALUE` texts."""
+    if isinstance(value, Mapping):
+        return [f"{key}={item}" for key, item in value.items()]
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
 def choice(*known: str) -> Reader:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from stepbench.catalog.selection import Selection
+from stepbench.core import values
 from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT, Budget
 from stepbench.core.errors import UsageError
-from stepbench.launch.ab.other_side import OtherSide
+from stepbench.launch.ab.options import AgainstOptions
 from stepbench.store.peaks import Peaks
 from stepbench.store.runs.saver import Outputs, scratch_storage
+from stepbench.store.runs.storage import DEFAULT_STORAGE, Storage
+from stepbench.verdict import limits
 from stepbench.verdict.gate import Gate
 
 
@@ -29,51 +33,88 @@ class Plan:
     peaks: Peaks | None = None
     compare: bool | str = False
     """With the storage's latest good runs, or with the run of this name."""
-    against: Mapping[str, Any] = field(default_factory=dict)
-    """The options of an A/B run and of a replay, as given."""
+    against: AgainstOptions = field(default_factory=AgainstOptions)
     asked_gate: Gate = field(default_factory=Gate)
-    accept: bool = False
+    """Without a suite file's limits."""
 
-    def __post_init__(self) -> None:
-        other, gate = self.other_side, self.gate
+    @classmethod
+    def from_options(cls, selection: Selection, given: Mapping[str, Any], budget: Budget = Budget()) -> Plan:
+        """`given` has the keys of options.py, and `compare`, `checks`, `storage`, `save_as`, `output`, `untimed`.
+
+        One that is absent or None takes its default, which for the sampling options is `budget`'s.
+        """
+
+        def read(key: str, reader: values.Reader, default: Any = None) -> Any:
+            return default if given.get(key) is None else reader(given[key], f"--{key.replace('_', '-')}")
+
+        against, accept = AgainstOptions.read(given, selection), bool(given.get("accept"))
+        compare = given.get("compare") or (accept and not against.is_ab)
+        stored = compare or given.get("save_as") or given.get("storage")
+        gate = Gate.parse(
+            values.listed(given.get("gate")), given.get("checks", ()), bool(given.get("fail_unsure"))
+        )
+        return cls(
+            selection,
+            replace(
+                budget,
+                min_rounds=read("min_rounds", values.count, budget.min_rounds),
+                max_time=read("max_time", lambda seconds, _: seconds, budget.max_time),
+            ),
+            Outputs(
+                Storage(str(given.get("storage") or DEFAULT_STORAGE)) if stored else scratch_storage(),
+                given.get("save_as"),
+                read("output", lambda path, _: Path(path).absolute()),
+                bool(given.get("resume")),
+            ),
+            replicates=read("replicates", values.count, 1),
+            timeout=read("case_timeout", values.seconds, DEFAULT_CASE_TIMEOUT),
+            in_process=bool(given.get("in_process")),
+            untimed=bool(given.get("untimed")),
+            dist_backend=given.get("dist_backend"),
+            peaks=read("peaks", lambda path, _: Peaks.read(Path(path))),
+            compare=compare,
+            against=against,
+            asked_gate=replace(gate, accept=accept),
+        )
+
+    def check(self) -> None:
+        """Refuses options that a sweep cannot honour together."""
+        is_ab, gate = self.against.is_ab, self.gate
         refuse(
             {
                 "--against-time needs --against, --against-env, --against-args or --benchmark-compare": (
-                    self.against.get("against_time") and not (other or self.compare)
+                    self.against.asked_seconds and not self.has_baseline
                 ),
                 "a gate needs a baseline: add --benchmark-compare or --against": (
-                    self.asked_gate.on and not (self.compare or other)
+                    self.asked_gate.on and not self.has_baseline
                 ),
-                "--against and --benchmark-compare are two baselines: give one": self.compare and other,
-                "--accept is for saved baselines, so it cannot be used with --against": self.accept and other,
-                "--fail-unsure needs --gate": gate.fail_unsure and not gate.limits,
+                "--against and --benchmark-compare are two baselines: give one": self.compare and is_ab,
                 "--accept needs --benchmark-autosave, to save the new baseline": (
-                    self.accept and not self.outputs.save_as
+                    gate.accept and not (is_ab or self.outputs.save_as)
                 ),
                 "a gate cannot pass without timing: drop --benchmark-disable, --benchmark-skip or --setup-plan": (
                     gate.on and self.untimed
                 ),
                 "--in-process cannot be used with --against or --replicates, which need processes of their own": (
-                    self.in_process and (other or self.replicates > 1)
+                    self.in_process and (is_ab or self.replicates > 1)
                 ),
                 "--in-process takes one --allocator, as a process cannot go back to the system's": (
                     self.in_process and len(self.selection.axis("allocator")) > 1
                 ),
             }
         )
+        gate.check()
 
-    @cached_property
-    def other_side(self) -> OtherSide | None:
-        return OtherSide.read(self.against, self.selection)
+    @property
+    def has_baseline(self) -> bool:
+        return bool(self.compare) or self.against.is_ab
 
     @cached_property
     def gate(self) -> Gate:
-        """A suite file's gates hold whenever there is a baseline, unless the command line gives its own."""
-        gate = self.asked_gate
-        if not gate.limits and (self.compare or self.other_side):
-            limits = Gate.parse(self.selection.axis("gate")).limits
-            gate = Gate(limits, gate.checks, gate.fail_unsure)
-        return gate.with_default() if self.other_side else gate
+        """A suite file's limits hold whenever there is a baseline."""
+        gate, suites = self.asked_gate, Gate.parse(self.selection.axis("gate")).limits
+        merged = limits.overridden(suites if self.has_baseline else (), gate.limits)
+        return replace(gate, limits=merged, by_default=self.against.is_ab)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -86,8 +127,7 @@ class Plan:
             "untimed": self.untimed,
             "compare": self.compare,
             "gate": asdict(self.gate),
-            "accept": self.accept,
-            "against": self.other_side.identity if self.other_side else None,
+            "against": self.against.identity if self.against.is_ab else None,
             "dist_backend": self.dist_backend,
         }
 

@@ -11,6 +11,7 @@ from stepbench.core.cases.device import Device
 from stepbench.core.errors import UsageError
 from stepbench.core.results.environment import Environment
 from stepbench.launch.workers.launcher import Launcher
+from stepbench.launch.workers.slots import physical_cores
 
 if TYPE_CHECKING:
     from stepbench.catalog.selection import Selection
@@ -51,7 +52,7 @@ def absence(machine: Environment, case: Case) -> str | None:
 def check(selection: Selection, launcher: Launcher, starts_ranks: bool = True) -> None:
     machine, ranks = launcher.machine, selection.axis("world_size") if starts_ranks else ()
     for name in selection.axis("device"):
-        _check_device(name, machine)
+        check_device(name, machine)
     for device in selection.devices or [Device("cuda")]:
         have, most = len(machine.from_device(device)), max(ranks, default=1)
         if device.type != "cpu" and 0 < have < most:
@@ -62,7 +63,14 @@ def check(selection: Selection, launcher: Launcher, starts_ranks: bool = True) -
         launcher.ask("check_backend", backend=backend, compile_options=selection.compile_settings(backend))
 
 
-def _check_device(name: str, machine: Environment) -> None:
+def check_cores(ranks: int) -> None:
+    """Ranks that share a core would time the scheduler."""
+    cores = sum(map(len, physical_cores()))
+    if ranks > cores:
+        raise UsageError(f"--world-size {ranks} on a CPU needs a core for each rank, and there are {cores}")
+
+
+def check_device(name: str, machine: Environment) -> None:
     device, torch = Device.parse(name), f"torch {machine.pytorch_version}"
     if device.needs_rocm and not machine.hip_version:
         raise UsageError(f"--device {name}: {torch} is not a ROCm build")

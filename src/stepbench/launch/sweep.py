@@ -1,41 +1,55 @@
-"""The one sweep: measures cases, judges them, journals them and saves the run.
+"""The one sweep: measures cases, compares them with their baseline, journals them and saves the run.
 
-`run` does all of that. pytest has its own loop, and calls the same steps one by one.
+A front end calls `begin`, `select`, then `measure` and `record` for each case, and `finish`. pytest does that from
+its hooks, and `run` does it for the others.
 """
 
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from stepbench.catalog.registry import Catalog
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
-from stepbench.core.errors import UsageError
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome, Run
-from stepbench.launch import preflight, signals
-from stepbench.launch.ab.replay import Replay
+from stepbench.launch import preflight, provenance, signals
+from stepbench.launch.ab.sides import Sides
+from stepbench.launch.baselines import LiveBaseline, SavedBaseline
+from stepbench.launch.builds.installed import refuse_stale_copies
+from stepbench.launch.missing import Cases, Scope
 from stepbench.launch.plan import Plan
 from stepbench.launch.task import Task, attempt
 from stepbench.launch.workers.launcher import Launcher
+from stepbench.launch.workers.slots import Slot
 from stepbench.store.format import writer
-from stepbench.store.runs.baselines import Baseline, Baselines
 from stepbench.store.runs.journal import digests
 from stepbench.store.runs.saver import Saver
-from stepbench.verdict.gate import Gate
-from stepbench.verdict.judge import Judge, Settle, accepted, concluded
-from stepbench.verdict.matching import CaseKey
+from stepbench.verdict.matching import function_name
 
-NO_BASELINE = (
-    "--benchmark-compare: no baseline: there is no good saved run in {}; save one with --benchmark-autosave"
-)
 Measure = Callable[[Task], Measurement]
+Document = Callable[[Run], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Result:
+    run: Run
+    plain: Sequence[Outcome] = ()
+    """pytest-benchmark's own tests."""
+    messages: Sequence[str] = field(default_factory=list)
+    lost: bool = False
+    """It could not be saved."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Every case was skipped, and no baseline had any."""
+        return all(
+            outcome.status == "skipped" and not outcome.comparison
+            for outcome in (*self.run.outcomes, *self.plain)
+        )
 
 
 class Sweep(contextlib.ExitStack):
@@ -43,137 +57,162 @@ class Sweep(contextlib.ExitStack):
         self, plan: Plan, progress: Callable[[str], None] = lambda _: None, launcher: Launcher | None = None
     ) -> None:
         super().__init__()
+        plan.check()
         self.plan, self._progress = plan, progress
         self.launcher = self.enter_context(
             launcher or Launcher(timeout=plan.timeout, in_process=plan.in_process)
         )
-        other = plan.other_side
-        self._comparer = self.enter_context(other.open(self.launcher, progress)) if other else None
-        self.cases: dict[str, tuple[ModelSpec, Case]] = {}
-        """By the name that each is saved under."""
-        self.judge: Judge | None = None
-        self.saver: Saver | None = None
-        self.options: dict[str, Any] = {}
-        self._gate = plan.gate
+        self._sides = self.enter_context(Sides(self.launcher, progress))
+        self.baseline: SavedBaseline | LiveBaseline | None = None
+        self.finished: Mapping[str, Outcome] = {}
+        """By the interrupted runs that this one resumes."""
+        self.stale: Sequence[str] = ()
+        """Cases that had finished, and whose files have been edited since."""
+        self._cases: Cases = {}
+        self._missing: list[Outcome] = []
+        self._saver: Saver | None = None
 
-    @cached_property
-    def baselines(self) -> Baselines | None:
-        compare = self.plan.compare
-        name = compare if isinstance(compare, str) else None
-        return Baselines.load(self.plan.outputs.storage, name) if compare else None
+    def catalog_cases(self) -> Cases:
+        selection = self.plan.selection
+        return {
+            case.name: (spec, case)
+            for spec, case in selection.cases(selection.catalog(self.launcher.describe))
+        }
 
-    def add_catalog(self, with_vanished: bool = True) -> Catalog:
-        """Adds the selected models' cases. Under a gate, those of a baseline's vanished models are among them."""
-        catalog = self.plan.selection.catalog(self.launcher.describe)
-        for saved in self.baselines.saved if with_vanished and self.plan.gate.on and self.baselines else ():
-            if saved.model and saved.name.startswith(f"test_{saved.mode}["):
-                catalog.expect(saved.model, saved.mode)
-        self.cases |= {case.name: (spec, case) for spec, case in self.plan.selection.cases(catalog)}
-        self.plan.gate.check_models([*catalog.models, *(case.model for _, case in self.cases.values())])
-        return catalog
+    def begin(self, context: Mapping[str, Any] | None = {}, starts_ranks: bool = True) -> None:
+        """Refuses what this machine cannot do, and opens the journal.
 
-    def check(self, starts_ranks: bool = True) -> None:
-        """Refuses what this machine cannot do, before anything runs."""
-        if self.baselines and not self.baselines.saved and self.plan.gate.on and not self.plan.accept:
-            raise UsageError(NO_BASELINE.format(self.plan.outputs.storage.root))
+        `context` is what else of the front end's must not change before a resumption. With None there is no
+        journal, as in an xdist worker.
+        """
+        plan = self.plan
         self.launcher.start()
-        if self._comparer:
-            self._comparer.check()
-        preflight.check(self.plan.selection, self.launcher, starts_ranks)
+        if plan.has_baseline:
+            self.baseline = (SavedBaseline if plan.compare else LiveBaseline)(plan, self._sides)
+            self.baseline.check()
+        preflight.check(plan.selection, self.launcher, starts_ranks)
+        saves = bool(plan.outputs.save_as or plan.outputs.json_path)
+        commit = provenance.commit_here(saves and context is not None) if saves or plan.compare else None
+        self._run = Run(
+            [], self.launcher.environment, commit=commit, options=plan.identity | dict(context or {})
+        )
+        if context is not None:
+            self._saver = Saver(plan.outputs, self._run.options, self._run.environment)
+            self.finished, self.stale = dict(self._saver.journal.outcomes), self._saver.journal.stale
 
-    def open_journal(self, **context: Any) -> Saver:
-        """`context` is what else of the front end's must not change before a resumption."""
-        self.options = self.plan.identity | context
-        self.saver = Saver(self.plan.outputs, self.options, self.launcher.environment)
-        return self.saver
+    def select(self, scope: Scope, models: Sequence[str] | None = None) -> None:
+        """The cases share the chance of a false alarm. `models` are all that a gate may name, if that is known."""
+        plan, self._cases = self.plan, scope.cases
+        on_cpu = [
+            case.world_size
+            for _, case in scope.cases.values()
+            if case.has_ranks and case.device_type == "cpu"
+        ]
+        preflight.check_cores(1 if plan.in_process else max(on_cpu, default=1))
+        if self.baseline:
+            self.baseline.select(scope, self._run)
+        if not (self._saver and scope.cases):
+            return
+        if plan.has_baseline or plan.outputs.save_as or plan.outputs.json_path:
+            refuse_stale_copies(spec for spec, _ in scope.cases.values())
+        if self.baseline and plan.gate.on:
+            self._missing = list(self.baseline.missing(self._task(next(iter(scope.cases)))))
+            own = [case.model for cases in (scope.cases, scope.deselected) for _, case in cases.values()]
+            known = [*own, *map(function_name, scope.plain), *self.baseline.models, *(models or ())]
+            (plan.asked_gate if models is None else plan.gate).check(known)
+        self._saver.select(scope.cases)
 
-    def select(self, names: Sequence[str], others: Iterable[CaseKey] = ()) -> None:
-        """The cases that will run, which share the chance of a false alarm."""
-        machine, cases = self.launcher.machine, {name: self.cases[name][1] for name in names}
-        if self.baselines:
-            wanted = [CaseKey.planned(name, case, machine) for name, case in cases.items()]
-            self.judge = Judge(self.baselines, self.plan.gate, [*wanted, *others], machine)
-        present = sum(not preflight.absence(machine, case) for case in cases.values())
-        self._gate = replace(self.plan.gate, cases=max(1, present))
+    def measure(
+        self,
+        name: str,
+        slot: Slot | None = None,
+        budget: Mapping[str, Any] = {},
+        measure: Measure | None = None,
+    ) -> Outcome:
+        """`budget` has changes to the plan's, and `measure` stands in for the plain measurement."""
+        if name in self.finished:
+            return self.finished[name]
+        task = replace(self._task(name), slot=slot, budget=replace(self.plan.budget, **budget))
+        before = digests([task.spec.path, str(Path(task.spec.path).with_suffix(".toml"))])
 
-    def task(self, name: str) -> Task:
-        spec, case = self.cases[name]
-        return Task(self.launcher, spec, case, self.plan.budget, dist_backend=self.plan.dist_backend)
+        def plainly(task: Task) -> Outcome:
+            outcome = (
+                attempt(task.case, lambda: measure(task)) if measure else task.outcome(self.plan.replicates)
+            )
+            return provenance.named(outcome, name, task)
 
-    def outcome(self, name: str, task: Task, measure: Measure | None = None) -> Outcome:
-        """Measures and judges one case. `measure` stands in for the plain measurement."""
-        spec = task.spec.path
-        before = digests([spec, str(Path(spec).with_suffix(".toml"))] if spec else [])
-        outcome = _named(self._measured(task, measure), name)
+        if self.plan.untimed:
+            outcome = self.check(task.spec, task.case, slot)
+            if outcome.status == "measured":
+                outcome = Outcome(name, "skipped", "ran once, and was not timed (--benchmark-disable)")
+        else:
+            outcome = self.baseline.measure(task, plainly) if self.baseline else plainly(task)
+        outcome = provenance.named(outcome, name, task)
         if self.plan.peaks and outcome.measurement:
             outcome = replace(outcome, measurement=self.plan.peaks.annotate(outcome.measurement))
-        outcome = _named(self.judged(outcome, functools.partial(self._settled, task)), name)
         return replace(outcome, sources=digests(task.imported) | before)
 
-    def judged(self, outcome: Outcome, settle: Settle | None = None) -> Outcome:
-        outcome = self.judge.judged(outcome, settle) if self.judge else outcome
-        if outcome.comparison and self.plan.accept:
-            return replace(outcome, comparison=accepted(outcome.comparison))
-        return outcome
+    def check(self, spec: ModelSpec, case: Case, slot: Slot | None = None) -> Outcome:
+        """One untimed step, with every check of its sanity."""
+        return attempt(case, Task(self.launcher, spec, case, self.plan.budget, slot).sanity)
 
-    def conclude(self, others: Iterable[Outcome] = ()) -> Run:
-        """The run as the journal has it, with the cases of the runs that it resumes."""
-        assert self.saver is not None
-        journal = self.saver.journal
+    def record(self, outcome: Outcome, measured: bool = True) -> None:
+        """Without `measured`, the case ended outside the sweep, as by a skip mark or a fixture's error."""
+        if self.baseline and not measured:
+            outcome = self.baseline.compared(outcome, self._task(outcome.name))
+        if self._saver and outcome.name not in self.finished:
+            self._saver.record(outcome)
+
+    def finish(self, plain: Sequence[Outcome] = (), document: Document | None = None) -> Result:
+        """`document` makes pytest-benchmark's part of the saved file."""
+        assert self._saver is not None
+        journal, baseline = self._saver.journal, self.baseline
         outcomes = [
             journal.outcomes.get(name) or Outcome(name, "not-run", "the run ended first")
             for name in journal.selected
         ]
         complete = all(outcome.status != "not-run" for outcome in outcomes)
-        run = Run(
-            [*outcomes, *others], self.launcher.environment, complete=complete, accepted=self.plan.accept
+        plain = [baseline.compared(outcome) for outcome in plain] if baseline else plain
+        run = self.plan.gate.conclude(
+            replace(self._run, outcomes=[*outcomes, *self._missing], complete=complete), plain
         )
-        return concluded(run, self.plan.gate)
+        if (result := Result(run, plain)).is_empty and not self.plan.untimed:
+            self.abandon()
+            return result
+        whole = (
+            document(run) | writer.own_part(run, run.options)
+            if document
+            else writer.document(run, self.plan.budget, run.options)
+        )
+        files = baseline.results.named_files if isinstance(baseline, SavedBaseline) else ()
+        saved = self._saver.finish(run, whole, files)
+        return replace(result, messages=self._saver.messages, lost=not saved)
 
-    def save(self, run: Run, document: dict[str, Any] | None = None) -> bool:
-        assert self.saver is not None
-        whole = document or writer.document(run, self.plan.budget, self.options)
-        return self.saver.finish(run, whole, self.baselines.named_files if self.baselines else ())
+    def abandon(self) -> None:
+        """In place of `finish`, where no case ran."""
+        if self._saver:
+            self._saver.abandon()
 
-    def run(self, measure: Measure | None = None) -> tuple[Run, bool]:
-        """Every case, then the run and whether it was saved. After Ctrl-C, the run is incomplete."""
-        saver = self.open_journal()
-        self.select(list(self.cases))
-        saver.select(self.cases)
+    def run(self, cases: Cases, measure: Measure | None = None, starts_ranks: bool = True) -> Result:
+        """After Ctrl-C, the run is incomplete."""
+        self.begin(starts_ranks=starts_ranks)
+        try:
+            self.select(Scope(cases), list(self.plan.selection.catalog().models))
+        except BaseException:
+            self.abandon()
+            raise
         # A handler cannot run while this process waits in a collective, so there SIGTERM keeps its meaning.
         interruptible = contextlib.nullcontext() if self.plan.in_process else signals.interrupting()
         try:
             with interruptible, contextlib.suppress(KeyboardInterrupt):
-                for place, name in enumerate(self.cases, 1):
-                    if name not in saver.journal.outcomes:
-                        self._progress(f"{place}/{len(self.cases)} {name}")
-                        saver.record(self.outcome(name, self.task(name), measure))
+                for place, name in enumerate(cases, 1):
+                    self._progress(f"{place}/{len(cases)} {name}")
+                    self.record(self.measure(name, measure=measure))
         finally:
             with signals.ignored():
-                run = self.conclude()
-                saved = self.save(run)
-        return run, saved
+                result = self.finish()
+        return result
 
-    def _measured(self, task: Task, measure: Measure | None) -> Outcome:
-        case = task.case
-        if self.plan.untimed:
-            outcome = attempt(case, task.sanity)
-            ran = Outcome(case.name, "skipped", "ran once, and was not timed (--benchmark-disable)")
-            return ran if outcome.status == "measured" else outcome
-        if self._comparer:
-            return self._comparer.run(task, self._gate.for_model(case.model), self.plan.replicates)
-        return attempt(case, lambda: measure(task)) if measure else task.outcome(self.plan.replicates)
-
-    def _settled(self, task: Task, outcome: Outcome, baseline: Baseline, gate: Gate) -> Outcome:
-        if self.plan.accept or self.plan.in_process:
-            return outcome
-        return self._replay.settle(task, outcome, baseline.run, gate)
-
-    @cached_property
-    def _replay(self) -> Replay:
-        return self.enter_context(Replay(self.launcher, self.plan.against, self._progress))
-
-
-def _named(outcome: Outcome, name: str) -> Outcome:
-    found = outcome.measurement
-    return replace(outcome, name=name, measurement=replace(found, name=name) if found else None)
+    def _task(self, name: str) -> Task:
+        spec, case = self._cases[name]
+        return Task(self.launcher, spec, case, self.plan.budget, dist_backend=self.plan.dist_backend)

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import json
+import functools
+import pickle
 from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
-from stepbench.plugin import benchmark_adapter, entry, functions, options, settings
-from stepbench.plugin.entry import RUNNER, SHARED_DIR
+from stepbench.core.errors import UsageError
+from stepbench.plugin import benchmark_adapter, options, settings
+from stepbench.plugin.collection import Collection
 from stepbench.plugin.recorder import Recorder
-from stepbench.plugin.runner import Collected, Runner, usage_errors
+from stepbench.plugin.runner import Runner, usage_errors
+from stepbench.plugin.state import RUNNER, SHARED_DIR
+from stepbench.store.files import write_atomically
 
 RECORDER = pytest.StashKey[Recorder]()
-
-
-def add_suite_options(parser: pytest.Parser, manager: pytest.PytestPluginManager) -> None:
-    """With only requirements.txt installed, no entry point has loaded the plugin."""
-    options.add_options(parser)
-    if not manager.is_registered(entry):
-        manager.register(entry, "stepbench-suite")
+# In the folder that xdist's controller and workers share.
+COLLECTION, FINISHED = "collection", "finished"
 
 
 def activate_suite(config: pytest.Config, root: Path) -> None:
@@ -37,47 +36,62 @@ def activate_suite(config: pytest.Config, root: Path) -> None:
         if given["model"] or given["suite"]:
             raise pytest.UsageError("name the tests too: pytest test_bench.py, or pytest test_sanity.py")
         return
-    with usage_errors():
+    with usage_errors(config):
         settings.refuse_unsupported(config)
         _activate(config, measures=bench).add_catalog()
 
 
 def collected(session: pytest.Session) -> None:
-    config, late = session.config, RUNNER not in session.config.stash
-    with usage_errors():
-        runner = _activate_late(config) if late else config.stash[RUNNER]
-        runner.sweep.cases |= functions.cases_of(session.items, runner.plan, whole=late)
-        if late and RECORDER in config.stash:
-            config.stash[RECORDER].begin(announce=True)
-        found = runner.select(session.items)
-    if RECORDER in config.stash:
-        config.stash[RECORDER].select(found, [item.nodeid for item in session.items])
-    else:
-        runner.write_collection(found)
+    config = session.config
+    if hasattr(config, "workerinput"):
+        return _collected_in_worker(session)
+    with usage_errors(config):
+        collection = _begun(config).collect(session.items)
+        config.stash[RECORDER].select(collection, [item.nodeid for item in session.items])
+    return None
+
+
+def _collected_in_worker(session: pytest.Session) -> None:
+    config = session.config
+    folder = Path(config.workerinput["stepbench"])  # type: ignore[attr-defined]
+    try:
+        runner = _begun(config)
+        collection = runner.collect(session.items)
+        runner.select(collection)
+        runner.finished = functools.cache(lambda: pickle.loads((folder / FINISHED).read_bytes()))
+    except UsageError as error:
+        collection = Collection(refusal=str(error))
+    folder.mkdir(mode=0o700, exist_ok=True)
+    write_atomically(folder / COLLECTION, pickle.dumps(collection))
 
 
 def collected_by_worker(config: pytest.Config, ids: Sequence[str]) -> None:
     """In xdist's controller, which collects nothing itself. No test starts before this returns."""
     folder = config.stash[SHARED_DIR]
-    if (folder / Runner.FINISHED).exists() or not (folder / Runner.COLLECTED).exists():
+    if (folder / FINISHED).exists() or not (folder / COLLECTION).exists():
         return
-    with usage_errors():
-        if RUNNER not in config.stash:
-            _activate_late(config)
-            config.stash[RECORDER].begin(announce=True)
-        recorder = config.stash[RECORDER]
-        recorder.select(Collected(**json.loads((folder / Runner.COLLECTED).read_text())), ids)
-    finished = [outcome.to_json() for outcome in config.stash[RUNNER].finished.values()]
-    (folder / Runner.FINISHED).write_text(json.dumps(finished))
+    collection: Collection = pickle.loads((folder / COLLECTION).read_bytes())
+    with usage_errors(config):
+        if collection.refusal:
+            raise UsageError(collection.refusal)
+        sweep = _begun(config).sweep
+        config.stash[RECORDER].select(collection, ids)
+    sweep.launcher.close()  # the workers have their own
+    (folder / FINISHED).write_bytes(pickle.dumps(sweep.finished))
 
 
-def _activate_late(config: pytest.Config) -> Runner:
-    if not hasattr(config.option, "benchmark_compare"):
-        raise pytest.UsageError(
-            "@stepbench.benchmark needs the pytest-benchmark plugin, which is switched off"
-        )
-    runner = _activate(config, measures=True)
-    runner.pytest_sessionstart()
+def _begun(config: pytest.Config) -> Runner:
+    """The suite's run began with the session, unless this is an xdist worker."""
+    late = RUNNER not in config.stash
+    if late and not hasattr(config.option, "benchmark_compare"):
+        raise UsageError("@stepbench.benchmark needs the pytest-benchmark plugin, which is switched off")
+    runner: Runner = _activate(config, measures=True) if late else config.stash[RUNNER]
+    if late:
+        runner.pytest_sessionstart()
+    if RECORDER not in config.stash:
+        runner.sweep.begin(None)
+    elif late:
+        config.stash[RECORDER].begin(announce=True)
     return runner
 
 

@@ -5,7 +5,7 @@ These names of pytest-benchmark's are undocumented. Only this module and benchma
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,12 @@ import pytest
 
 from stepbench.core.cases.budget import Budget
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.run import Outcome
-from stepbench.report import table
+from stepbench.core.results.run import Run
 from stepbench.store.format import benchmark_objects, extra_info
 from stepbench.store.runs.baselines import Baseline
 
 ONLY = pytest.StashKey[bool]()
-# The default columns, most wanted first, and the most room that each takes in its table.
-COLUMNS = {"median": 23, "iqr": 22, "rounds": 8}
-LEGEND = ("Legend:", "  Outliers:", "  OPS:")
+CASES = pytest.StashKey[list[Any]]()
 
 
 def _session(config: pytest.Config) -> Any:
@@ -51,7 +48,7 @@ def restore_compare(config: pytest.Config, baseline: str | bool) -> None:
         session.handle_loading()
 
 
-def settle(config: pytest.Config, per_case: bool) -> None:
+def configure(config: pytest.Config, per_case: bool) -> None:
     session = _session(config)
     session.xdist_warning = session.xdist_benchmark_found = False
     session.only = config.stash.get(ONLY, False)
@@ -64,16 +61,15 @@ def mark_used(fixture: Any) -> None:
 
 
 def plain_results(config: pytest.Config) -> list[Measurement]:
-    """What pytest-benchmark has measured itself. Call it before `show`."""
+    """What pytest-benchmark has measured itself. Call it before `document`."""
     found = [each for each in _session(config).benchmarks if each and not each.has_error]
     return [extra_info.parse(each.fullname, list(each.stats.data), {}, each.iterations) for each in found]
 
 
-def show(
-    config: pytest.Config, outcomes: Sequence[Outcome], baselines: Mapping[str, Baseline], budget: Budget
-) -> None:
+def show(config: pytest.Config, baselines: Mapping[str, Baseline], ours: bool) -> None:
+    """Its table always has its own tests, and has our cases only with `ours`."""
     session = _session(config)
-    session.benchmarks += [benchmark_objects.metadata(outcome, budget) for outcome in outcomes]
+    session.benchmarks += config.stash.get(CASES, []) if ours else []
     for name, baseline in baselines.items():
         old = baseline.measurement
         summary = benchmark_objects.summary(old)
@@ -82,8 +78,6 @@ def show(
             rows[benchmark_objects.full_name(name)] = {
                 "stats": summary | {"iterations": old.steps_per_sample}
             }
-    if not config.option.benchmark_columns:
-        _fit(session, extra=len(" (0001_abcdefg)") * bool(baselines))
 
 
 def _completed(summary: dict[str, Any]) -> dict[str, Any]:
@@ -92,34 +86,13 @@ def _completed(summary: dict[str, Any]) -> dict[str, Any]:
     return summary | {"ops": 1 / summary["mean"], "outliers": "?"} if whole else summary
 
 
-def _fit(session: Any, extra: int) -> None:
-    room = table.width() - 3 - extra - max((len(each.name) for each in session.benchmarks), default=0)
-    session.columns = [
-        name for at, name in enumerate(COLUMNS) if not at or sum([*COLUMNS.values()][: at + 1]) <= room
-    ]
-    display = session.display
-    session.display = lambda terminal: display(_WithoutLegend(terminal))
-
-
-class _WithoutLegend:
-    """The legend is wider than the table, and explains only columns that it no longer has."""
-
-    def __init__(self, terminal: Any) -> None:
-        self._terminal = terminal
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._terminal, name)
-
-    def write_line(self, line: str, **style: Any) -> None:
-        if not line.startswith(LEGEND):
-            self._terminal.write_line(line, **style)
-
-
-def document(config: pytest.Config, environment: dict[str, Any]) -> dict[str, Any]:
+def document(config: pytest.Config, budget: Budget, run: Run) -> dict[str, Any]:
     """Through its documented hooks, so that users' own implementations of them still apply."""
     hook = config.hook
-    benchmarks = [each for each in _session(config).benchmarks if each]
-    machine_info = dict(environment)
+    ours = [benchmark_objects.metadata(outcome, budget) for outcome in run.outcomes if outcome.measurement]
+    config.stash[CASES] = ours
+    benchmarks = [*filter(None, _session(config).benchmarks), *ours]
+    machine_info = dict(run.environment)
     hook.pytest_benchmark_update_machine_info(config=config, machine_info=machine_info)
     commit_info = hook.pytest_benchmark_generate_commit_info(config=config)
     hook.pytest_benchmark_update_commit_info(config=config, commit_info=commit_info)

@@ -7,41 +7,45 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 from stepbench.core.cases.decorator import MARK
 from stepbench.plugin import options
-
-if TYPE_CHECKING:
-    from stepbench.plugin.runner import Runner
-
-RUNNER: pytest.StashKey[Runner] = pytest.StashKey()
-# Where xdist's controller and workers leave word for each other. It exists only if there is a benchmark.
-SHARED_DIR = pytest.StashKey[Path]()
-DEFERRED_BASELINE = pytest.StashKey[Any]()
+from stepbench.plugin.state import COLLECTED, DEFERRED_BASELINE, RUNNER, SHARED_DIR, is_marked
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_options(parser, options.PREFIX)
 
 
+def add_suite_options(parser: pytest.Parser, manager: pytest.PytestPluginManager) -> None:
+    """With only requirements.txt installed, no entry point has loaded this plugin."""
+    options.add_options(parser)
+    if not manager.is_registered(sys.modules[__name__]):
+        manager.register(sys.modules[__name__], "stepbench-suite")
+
+
 def pytest_configure(config: pytest.Config) -> None:
     """pytest-benchmark's turn comes last. It would read every saved run, and find ours from another machine."""
+    config.addinivalue_line("markers", "stepbench: a test under @stepbench.benchmark")
     baseline = getattr(config.option, "benchmark_compare", None)
     if baseline and RUNNER not in config.stash and _is_ours(baseline, config.option.benchmark_storage):
         config.stash[DEFERRED_BASELINE], config.option.benchmark_compare = baseline, []
 
 
 def _is_ours(baseline: str | bool, storage: str) -> bool:
+    from stepbench.store.files import may_be_own_run
+
     named = isinstance(baseline, str) and Path(baseline).is_file()
     stored = Path(storage.removeprefix("file://")).glob("*/[0-9]*.json")
     path = Path(str(baseline)) if named else max(stored, key=lambda each: each.name, default=None)
-    return bool(path and path.is_file() and os.access(path, os.R_OK) and b'"stepbench":' in path.read_bytes())
+    return bool(path and may_be_own_run(path))
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -52,13 +56,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    """So that `--benchmark-only` and `--benchmark-skip` know it for a benchmark."""
-    if is_marked(item) and "benchmark" not in item.fixturenames:  # type: ignore[attr-defined]
-        item.fixturenames.append("benchmark")  # type: ignore[attr-defined]
-
-
-def is_marked(item: pytest.Item) -> bool:
-    return isinstance(item, pytest.Function) and isinstance(getattr(item.function, MARK, None), dict)
+    fixtures: list[str] = getattr(item, "fixturenames", [])
+    if is_marked(item):
+        if "stepbench" in item.config.option.markexpr:  # only then, or `-k step` would match every benchmark
+            item.add_marker("stepbench")
+        if "benchmark" not in fixtures:  # so that `--benchmark-only` and `--benchmark-skip` know it for one
+            fixtures.append("benchmark")
+    if "benchmark" in fixtures:
+        item.config.stash.setdefault(COLLECTED, []).append(item)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -18,9 +18,8 @@ from stepbench.core.cases.case import Case
 from stepbench.core.cases.decorator import MARK
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import UsageError
-from stepbench.launch.plan import Plan
 from stepbench.plugin import settings
-from stepbench.plugin.entry import is_marked
+from stepbench.plugin.state import is_marked
 
 # These say what a function has, as a model's TOML does. The command line chooses among them.
 OWN_KEYS = ("mode", "params")
@@ -40,17 +39,22 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
     metafunc.parametrize("case", cases, ids=ids)
 
 
-def cases_of(items: Sequence[pytest.Item], plan: Plan, whole: bool) -> dict[str, tuple[ModelSpec, Case]]:
-    """By test id. `whole` is for a run that has no other models for an option to refer to."""
+def cases_of(items: Sequence[pytest.Item]) -> dict[str, tuple[ModelSpec, Case]]:
+    """By test id."""
     marked = [item for item in items if isinstance(item, pytest.Function) and is_marked(item)]
-    found = {
+    return {
         item.nodeid: (_spec(item), case)
         for item in marked
         if isinstance(case := item.callspec.params["case"], Case)
     }
-    if whole:
-        plan.selection.check_params(spec for spec, _ in found.values())
-    return found
+
+
+def named_device(item: pytest.Item) -> str | None:
+    """The device of a test whose decorator chose it, unless a mark says that the test may be skipped."""
+    marks = [*item.iter_markers("skip"), *item.iter_markers("skipif")]
+    if marks or not is_marked(item) or "device" not in _own_options(item):
+        return None
+    return str(item.callspec.params["case"].device)  # type: ignore[attr-defined]
 
 
 def _own_options(test: Any) -> Mapping[str, Any]:

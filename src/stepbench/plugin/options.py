@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
+import re
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stepbench.catalog import options
-from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT
-from stepbench.launch.ab import options as against
+from stepbench.catalog import options as selecting
+from stepbench.launch import options as running
 
 if TYPE_CHECKING:
     import pytest
@@ -16,33 +18,9 @@ PREFIX = "stepbench-"
 DEST = "stepbench_"
 ONLY_FLAGS = ("cpu", "cuda", "mps")
 Add = Callable[..., Any]
-
-
-def declare_running(add: Add) -> None:
-    add(
-        "--case-timeout",
-        metavar="SECONDS",
-        help=f"end a case after this long (default {DEFAULT_CASE_TIMEOUT:g})",
-    )
-    add("--resume", action="store_true", help="run only what an interrupted run with these options did not")
-    add("--in-process", action="store_true", help="run cases in this process, for pdb and cProfile")
-    add("--replicates", metavar="N", help="measure each case in N fresh processes")
-    add("--dist-backend", choices=["nccl", "gloo", "xccl"], help="default: nccl on GPUs, gloo on CPUs")
-    add(
-        "--peaks", metavar="FILE", help="show each result as a share of the peak in `stepbench doctor --json`"
-    )
-
-
-def declare_verdicts(add: Add) -> None:
-    add(
-        "--gate",
-        metavar="LIMIT",
-        action="append",
-        help="fail past 5%%, memory:10%%, waits:0 or 'resnet*=3%%'",
-    )
-    add("--fail-unsure", action="store_true", help="with a gate, fail a case whose verdict is unsure")
-    add("--accept", action="store_true", help="do not fail the gate, and save this run as the new baseline")
-    against.declare(add)
+_FLAGS = [selecting.flag_of(key)[2:] for key in (*selecting.OPTIONS, *running.RUNNING, *running.GATING)]
+# A command of ours, in backticks, takes the short form.
+_ADVICE = re.compile(rf"`stepbench [^`]*`|(?<![\w-])--({'|'.join(_FLAGS)})(?![\w-])")
 
 
 def declare_torchbench(add: Add) -> None:
@@ -52,27 +30,45 @@ def declare_torchbench(add: Add) -> None:
 
 
 GROUPS: dict[str, Callable[[Add], None]] = {
-    "cases (a comma list makes one case per value)": options.declare,
-    "running": declare_running,
-    "verdicts": declare_verdicts,
+    "cases (a comma list makes one case per value)": selecting.declare,
+    "running": partial(running.declare, keys=running.RUNNING),
+    "verdicts": partial(running.declare, keys=running.GATING),
     "TorchBench's flags": declare_torchbench,
 }
 
 
 def add_options(parser: pytest.Parser, prefix: str = "") -> None:
-    """Both forms of an option share one value."""
+    """Both forms of an option share one value, and the help lists the shorter."""
     for title, declare in GROUPS.items():
-        group = parser.getgroup(f"stepbench {prefix}{title}", f"stepbench: {title}")
-        if not group.options:  # `stepbench suite` declares the short ones before conftest.py does
-            declare(_renamed(group.addoption, prefix))
+        group = parser.getgroup(f"stepbench {title}", f"stepbench: {title}")
+        if not any(_is_prefixed(option) == bool(prefix) for option in group.options):
+            declare(_renamed(group.addoption, prefix))  # `stepbench suite` comes before its conftest.py
+        if not all(map(_is_prefixed, group.options)):
+            for option in filter(_is_prefixed, group.options):
+                option.attrs()["help"] = argparse.SUPPRESS
+
+
+def _is_prefixed(option: Any) -> bool:
+    return bool(option.names()[0].startswith(f"--{PREFIX}"))
 
 
 def _renamed(addoption: Add, prefix: str) -> Add:
     def add(flag: str, dest: str | None = None, **settings: Any) -> None:
-        name = flag.removeprefix("--")
-        addoption(f"--{prefix}{name}", dest=DEST + (dest or name.replace("-", "_")), **settings)
+        name, text = flag.removeprefix("--"), settings.pop("help")
+        dest = DEST + (dest or name.replace("-", "_"))
+        addoption(f"--{prefix}{name}", dest=dest, help=prefixed(text) if prefix else text, **settings)
 
     return add
+
+
+def prefixed(advice: str) -> str:
+    """As a project's own pytest takes it."""
+    return _ADVICE.sub(lambda match: f"--{PREFIX}{match[1]}" if match[1] else match[0], advice)
+
+
+def spelt_for(config: pytest.Config, advice: str) -> str:
+    """So that it can be pasted."""
+    return advice if config.getoption("--gate", NotImplemented) is not NotImplemented else prefixed(advice)
 
 
 def given(config: pytest.Config) -> dict[str, Any]:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import json
-import sys
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import pytest
 
@@ -21,36 +19,27 @@ from stepbench.core.errors import UsageError
 from stepbench.core.messages import lifetime
 from stepbench.core.results.run import FAILED_STATUSES, Outcome
 from stepbench.launch import preflight
-from stepbench.launch.plan import Plan
+from stepbench.launch.missing import Cases
+from stepbench.launch.plan import Plan, refuse
 from stepbench.launch.sweep import Sweep
-from stepbench.launch.task import Task, attempt
-from stepbench.launch.workers.slots import Slots
-from stepbench.plugin import benchmark_adapter, keywords, settings
-from stepbench.plugin.entry import is_marked
+from stepbench.launch.workers.slots import Slot, Slots
+from stepbench.plugin import benchmark_adapter, functions, keywords, options, settings
+from stepbench.plugin.collection import Collection
+from stepbench.plugin.state import COLLECTED, is_marked
 from stepbench.report import escape
-from stepbench.store.files import write_json
-from stepbench.verdict.matching import CaseKey
+from stepbench.report.console import progress
+from stepbench.verdict.matching import function_name
 
 OUTCOME = pytest.StashKey[Outcome]()
 SUITE_FILES = ("test_bench.py", "test_sanity.py")
 
 
-@dataclass(frozen=True)
-class Collected:
-    names: dict[str, str]
-    """For each test that measures a case, the name that it is saved under."""
-    instant: list[str]
-    """The tests whose device is absent, which take no time."""
-    plain: list[str]
-    """pytest-benchmark's own tests."""
-
-
 @contextlib.contextmanager
-def usage_errors() -> Iterator[None]:
+def usage_errors(config: pytest.Config) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        raise pytest.UsageError(escape.one_line(str(error))) from None
+        raise pytest.UsageError(options.spelt_for(config, escape.one_line(str(error)))) from None
 
 
 def case_of(item: pytest.Item) -> Case | None:
@@ -59,66 +48,85 @@ def case_of(item: pytest.Item) -> Case | None:
 
 
 class Runner:
-    # In the folder where xdist's controller and workers meet.
-    COLLECTED, FINISHED = "collected.json", "finished.json"
-
     def __init__(self, config: pytest.Config, plan: Plan) -> None:
         self.config, self.plan, self.processes = config, plan, settings.processes(config)
-        self.sweep = Sweep(
-            plan, lambda line: print(f"stepbench: {escape.one_line(line)}", file=sys.stderr, flush=True)
-        )
+        self.sweep = Sweep(plan, lambda line: progress.say(f"stepbench: {line}"))
         self.sweep.launcher.raw_errors = config.option.usepdb
         self.runs = not (config.option.collectonly or config.option.setuponly or config.option.setupplan)
         self.catalog: Catalog | None = None
-        self._meeting = Path(config.workerinput["stepbench"]) if hasattr(config, "workerinput") else None
-        if self._meeting:
+        self.finished: Callable[[], Mapping[str, Outcome]] = dict
+        """In an xdist worker, what the interrupted run had finished. Only the controller has the journal."""
+        self._cases: Cases = {}
+        """The catalogue's, and then those of the tests that will run."""
+        self._shared = Path(config.workerinput["stepbench"]) if hasattr(config, "workerinput") else None
+        if self._shared:
             lifetime.end_with_parent()
 
     def add_catalog(self) -> None:
-        self.catalog = self.sweep.add_catalog(with_vanished=self.runs)
+        self.catalog, self._cases = self.plan.selection.catalog(), self.sweep.catalog_cases()
 
     def cases_of(self, test: str) -> list[Case]:
-        return [case for name, (_, case) in self.sweep.cases.items() if name.startswith(f"{test}[")]
+        return [case for name, (_, case) in self._cases.items() if name.startswith(f"{test}[")]
 
-    def select(self, items: Sequence[pytest.Item]) -> Collected:
-        sweep = self.sweep
-        ours = {item.nodeid: self._name(item, case) for item in items if (case := case_of(item))}
-        ours = {nodeid: name for nodeid, name in ours.items() if name in sweep.cases}
-        if not self._meeting:  # an xdist worker cannot refuse, so there the case fails instead
-            for name in ours.values():
-                check_length(*sweep.cases[name])
-        timed = [item for item in items if "benchmark" in getattr(item, "fixturenames", ())]
-        names = {item.nodeid: ours[item.nodeid] for item in timed if item.nodeid in ours}
-        plain = [item.nodeid for item in timed if item.nodeid not in ours and not is_marked(item)]
-        if not self.runs:
-            return Collected(names, [], plain)
+    def collect(self, items: Sequence[pytest.Item]) -> Collection:
+        benchmarks = self.config.stash.get(COLLECTED, [])
+        known = {**self._cases, **functions.cases_of(benchmarks)}
         if self.catalog is None:
-            self.plan.gate.check_models(case.model for _, case in sweep.cases.values())
-        sweep.select(list(names.values()), [] if self.plan.gate.limits else map(CaseKey, plain))
-        absent = [
-            i for i, name in ours.items() if preflight.absence(sweep.launcher.machine, sweep.cases[name][1])
+            self.plan.selection.check_params(spec for spec, _ in known.values())
+        named = {
+            item.nodeid: name
+            for item in items
+            if (case := case_of(item)) and (name := _name(item, case)) in known
+        }
+        self._cases = {name: known[name] for name in named.values()}
+        for spec, case in self._cases.values():
+            check_length(spec, case)
+        selected, timed = {item.nodeid for item in items}, {item.nodeid for item in benchmarks}
+        names = {nodeid: name for nodeid, name in named.items() if nodeid in timed}
+        cases = {name: known[name] for name in names.values()}
+        plain = [item.nodeid for item in benchmarks if not (case_of(item) or is_marked(item))]
+        machine = self.sweep.launcher.machine if self.runs else None
+        for item in items if machine and self.plan.gate.on else ():
+            if device := functions.named_device(item):
+                preflight.check_device(device, machine)  # type: ignore[arg-type]
+        return Collection(
+            names,
+            cases,
+            deselected={name: pair for name, pair in known.items() if name not in cases},
+            plain=[nodeid for nodeid in plain if nodeid in selected],
+            deselected_plain=[nodeid for nodeid in plain if nodeid not in selected],
+            instant=[
+                nodeid
+                for nodeid, name in named.items()
+                if machine and preflight.absence(machine, known[name][1])
+            ],
+        )
+
+    def select(self, collection: Collection) -> None:
+        if not self.runs:
+            return
+        ranked = [name for name, (_, case) in collection.cases.items() if case.has_ranks]
+        gated = [
+            name for name in collection.plain if self.plan.gate.for_model(function_name(name)).needs_times
         ]
-        return Collected(names, absent, plain)
-
-    def write_collection(self, found: Collected) -> None:
-        assert self._meeting is not None
-        self._meeting.mkdir(mode=0o700, exist_ok=True)
-        write_json(self._meeting / self.COLLECTED, asdict(found))
-
-    @cached_property
-    def finished(self) -> dict[str, Outcome]:
-        """By an interrupted run that this one resumes."""
-        if self._meeting:
-            found = map(Outcome.from_json, json.loads((self._meeting / self.FINISHED).read_text()))
-            return {each.name: each for each in found}
-        return dict(self.sweep.saver.journal.outcomes) if self.sweep.saver else {}
+        if self.processes:
+            refuse(
+                {
+                    f"{name} shares out the devices itself, so it cannot be run with -n": True
+                    for name in ranked
+                }
+            )
+            refuse({f"-n turns off the timing of {name}, so no gate could judge it": True for name in gated})
+        some_files = any(path.is_file() for path in settings.paths(self.config))
+        models = list(self.catalog.models) if self.catalog else None if some_files else []
+        self.sweep.select(collection.scope(self.config, self.catalog), models)
 
     @cached_property
     def on_rocm(self) -> bool:
         return bool(self.sweep.launcher.machine.hip_version)
 
     def pytest_sessionstart(self) -> None:
-        benchmark_adapter.settle(self.config, per_case=bool(self.plan.compare))
+        benchmark_adapter.configure(self.config, per_case=bool(self.plan.compare))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makeitem(self, collector: pytest.Collector, name: str) -> list[pytest.Item] | None:
@@ -130,7 +138,7 @@ class Runner:
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
         assert self.catalog is not None  # a project's run has collected before it starts this plugin
         expression = self.config.option.keyword
-        with usage_errors():
+        with usage_errors(self.config):
             on_rocm = keywords.asks_for_rocm(expression) and self.on_rocm
         for item in items:
             if case := case_of(item):
@@ -160,64 +168,61 @@ class Runner:
             del item.stash[OUTCOME]
             vars(report)["stepbench"] = outcome.to_json()
             if outcome.failed and (crash := getattr(report.longrepr, "reprcrash", None)):
-                crash.message = _why(outcome)  # in CI, pytest's last lines would repeat the whole traceback
+                # In CI, pytest's last lines would repeat the whole traceback.
+                crash.message = self._why(outcome)
         return report
 
     def measure(self, item: pytest.Item, case: Case) -> None:
         marked: dict[str, Any] = {}
         for marker in reversed(list(item.iter_markers("benchmark"))):
             marked |= marker.kwargs
-        name = self._name(item, case)
-        outcome = self.finished.get(name)
-        if outcome is None:
-            with self._task(name) as task:
-                known = {key: marked[key] for key in asdict(task.budget).keys() & marked.keys()}
-                outcome = self.sweep.outcome(name, replace(task, budget=replace(task.budget, **known)))
-        if (found := outcome.measurement) and "group" in marked:
+        name, budget = (
+            _name(item, case),
+            {key: marked[key] for key in asdict(self.plan.budget).keys() & marked},
+        )
+        if (outcome := self.finished().get(name)) is None:
+            with self._slot(case) as slot:
+                outcome = self.sweep.measure(name, slot, budget)
+        if (result := outcome.measurement) and "group" in marked:
             outcome = replace(
-                outcome, measurement=replace(found, setup=replace(found.setup, group=marked["group"]))
+                outcome, measurement=replace(result, setup=replace(result.setup, group=marked["group"]))
             )
         item.stash[OUTCOME] = outcome
-        _conclude(outcome)
+        self._conclude(outcome)
 
     def check(self, case: Case) -> None:
-        with self._task(case.name) as task:
-            _conclude(attempt(case, task.sanity))
+        with self._slot(case) as slot:
+            self._conclude(self.sweep.check(*self._cases[case.name], slot))
 
-    def _name(self, item: pytest.Item, case: Case) -> str:
-        return item.nodeid if is_marked(item) else case.name
+    def _slot(self, case: Case) -> contextlib.AbstractContextManager[Slot | None]:
+        if not self._shared:
+            return contextlib.nullcontext()
+        machine = self.sweep.launcher.machine
+        threads = [
+            *(case.threads or 1 for _, case in self._cases.values()),
+            *self.plan.against.changed.get("threads", ()),
+        ]
+        gpus = len(machine.from_device(replace(case.place, index=None)))
+        return Slots(self._shared, self.processes, max(threads)).hold(case, gpus, machine.threads or 1)
 
-    @contextlib.contextmanager
-    def _task(self, name: str) -> Iterator[Task]:
-        task = self.sweep.task(name)
-        if not self._meeting:
-            yield task
-            return
-        machine, other = self.sweep.launcher.machine, self.plan.other_side
-        asked = [case.threads or 1 for _, case in self.sweep.cases.values()]
-        slots = Slots(
-            self._meeting, self.processes, max([*asked, *(other.selection.axis("threads") if other else ())])
+    def _why(self, outcome: Outcome) -> str:
+        failures = outcome.comparison.failures if outcome.comparison else []
+        why = (
+            f"{outcome.status}: {outcome.reason}"
+            if outcome.status in FAILED_STATUSES
+            else "; ".join(failures)
         )
-        gpus = len(machine.from_device(replace(task.case.place, index=None)))
-        with slots.hold(task.case, gpus, machine.threads or 1) as slot:
-            yield replace(task, slot=slot)
+        return options.spelt_for(self.config, escape.one_line(why))
+
+    def _conclude(self, outcome: Outcome) -> None:
+        if outcome.failed:
+            detail = "\n".join(escape.lines(outcome.detail))
+            # A traceback ends with its exception, which is then not said a second time.
+            said = outcome.status == "error" and escape.one_line(outcome.reason) in detail
+            pytest.fail(detail if said else f"{self._why(outcome)}\n\n{detail}".strip(), pytrace=False)
+        if outcome.status == "skipped":
+            pytest.skip(options.spelt_for(self.config, escape.one_line(outcome.reason)))
 
 
-def _why(outcome: Outcome) -> str:
-    failures = outcome.comparison.failures if outcome.comparison else []
-    broken = outcome.status in FAILED_STATUSES
-    return escape.one_line(f"{outcome.status}: {outcome.reason}" if broken else "; ".join(failures))
-
-
-def _conclude(outcome: Outcome) -> None:
-    if outcome.failed:
-        _fail(outcome)
-    if outcome.status == "skipped":
-        pytest.skip(escape.one_line(outcome.reason))
-
-
-def _fail(outcome: Outcome) -> NoReturn:
-    """A traceback ends with its exception, which is then not said a second time."""
-    detail = "\n".join(escape.lines(outcome.detail))
-    said = outcome.status == "error" and escape.one_line(outcome.reason) in detail
-    pytest.fail(detail if said else f"{_why(outcome)}\n\n{detail}".strip(), pytrace=False)
+def _name(item: pytest.Item, case: Case) -> str:
+    return item.nodeid if is_marked(item) else case.name

@@ -7,24 +7,20 @@ import importlib.util
 import os
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
 from stepbench.catalog.options import OPTIONS
 from stepbench.catalog.selection import Selection
-from stepbench.core import values
-from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT, MIN_SAMPLE_SECONDS, Budget
+from stepbench.core.cases.budget import MIN_SAMPLE_SECONDS, Budget
 from stepbench.core.errors import UsageError
 from stepbench.launch.plan import Plan, refuse
 from stepbench.plugin import options
-from stepbench.plugin.entry import DEFERRED_BASELINE
-from stepbench.store.peaks import Peaks
-from stepbench.store.runs.saver import Outputs
-from stepbench.store.runs.storage import Storage
-from stepbench.verdict.gate import Gate
+from stepbench.plugin.state import DEFERRED_BASELINE, SELECTION
 
-TIMERS = ("time.perf_counter", "stepbench.library.synchronized_timer", "stepbench.synchronized_timer")
+TIMERS = ("time.perf_counter", "stepbench.synchronized_timer")
+DISPLAY_OPTIONS = ("columns", "sort", "group-by", "name", "time-unit", "histogram", "verbose")
 
 
 def read_plan(config: pytest.Config) -> Plan:
@@ -39,29 +35,22 @@ def read_plan(config: pytest.Config) -> Plan:
         or option.setuponly
         or option.setupplan
     )
-    save_as = None if untimed else option.benchmark_save or option.benchmark_autosave
-    plan = Plan(
-        selection(config),
-        _budget(option, typed),
-        Outputs(
-            Storage(option.benchmark_storage), save_as, _json_path(option.benchmark_json), given["resume"]
-        ),
-        replicates=values.count(_or(given["replicates"], 1), "--replicates"),
-        timeout=values.seconds(_or(given["case_timeout"], DEFAULT_CASE_TIMEOUT), "--case-timeout"),
-        in_process=given["in_process"],
-        untimed=untimed,
-        dist_backend=given["dist_backend"],
-        peaks=Peaks.read(Path(given["peaks"])) if given["peaks"] else None,
-        compare=compare or compare == "" or (given["accept"] and not _has_other_side(given)),
-        against=given,
-        asked_gate=Gate.parse(given["gate"] or (), typed.checks, given["fail_unsure"]),
-        accept=given["accept"],
-    )
+    given |= {
+        "compare": compare or compare == "",
+        "checks": typed.checks,
+        "storage": option.benchmark_storage,
+        "save_as": None if untimed else option.benchmark_save or option.benchmark_autosave,
+        "output": option.benchmark_json,
+        "untimed": untimed,
+    }
+    plan = Plan.from_options(selection(config), given, _budget(option, typed))
     _refuse_under_xdist(config, plan)
     return plan
 
 
 def selection(config: pytest.Config) -> Selection:
+    if SELECTION in config.stash:
+        return cast(Selection, config.stash[SELECTION])
     given = options.given(config)
     chosen = {key: given[key] for key in OPTIONS if given[key] is not None}
     only = [device for device in options.ONLY_FLAGS if given[f"{device}_only"]]
@@ -112,7 +101,7 @@ def refuse_unsupported(config: pytest.Config) -> None:
 
 
 def _refuse_under_xdist(config: pytest.Config, plan: Plan) -> None:
-    changed = set(plan.other_side.changed) if plan.other_side else set()
+    changed = set(plan.against.changed)
     refusals = {
         "-n gives each case one device, so --against-args cannot choose others": changed
         & {"device", "world_size"},
@@ -125,19 +114,9 @@ def _refuse_under_xdist(config: pytest.Config, plan: Plan) -> None:
     refuse(refusals if processes(config) else {})
 
 
-def _has_other_side(given: dict[str, Any]) -> bool:
-    return given["against"] is not None or bool(given["against_env"] or given["against_args"])
-
-
-def _or(value: Any, default: Any) -> Any:
-    return default if value is None else value
-
-
-def _json_path(target: Any) -> Path | None:
-    if hasattr(target, "write"):  # pytest-benchmark before 5.3 has opened it
-        target.close()
-        target = target.name
-    return None if target is None else Path(target).absolute()
+def asks_for_table(config: pytest.Config) -> bool:
+    """For pytest-benchmark's own, by giving one of its display options."""
+    return bool(_as_typed(config).display)
 
 
 def _as_typed(config: pytest.Config) -> argparse.Namespace:
@@ -146,6 +125,9 @@ def _as_typed(config: pytest.Config) -> argparse.Namespace:
     parser.add_argument("--benchmark-compare-fail", dest="checks", action="extend", nargs="+", default=[])
     parser.add_argument("--benchmark-min-rounds", dest="min_rounds")
     parser.add_argument("--benchmark-warmup", dest="warmup", nargs="?")
+    parser.add_argument(
+        *(f"--benchmark-{name}" for name in DISPLAY_OPTIONS), dest="display", nargs="?", const=True
+    )
     defaults = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
     return parser.parse_known_args([*defaults, *map(str, config.invocation_params.args)])[0]
 

@@ -1,4 +1,4 @@
-"""What moved among the figures that have no noise."""
+"""What moved among the metrics that have no noise."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from stepbench.core.results.metrics import METRICS, Metrics, MetricSpec
 MOST_CALLS = 5
 
 
-def amount(figure: MetricSpec, value: float) -> str:
+def amount(spec: MetricSpec, value: float) -> str:
     """Counts are exact, so all their digits are shown."""
-    if figure.unit == "seconds":
+    if spec.unit == "seconds":
         return f"{value:.3g} s"
-    return f"{value:,.0f}" + " bytes" * (figure.unit == "bytes")
+    return f"{value:,.0f}" + " bytes" * (spec.unit == "bytes")
 
 
-def movement(figure: MetricSpec, before: float, after: float) -> str:
+def movement(spec: MetricSpec, before: float, after: float) -> str:
     change = f" ({after / before - 1:+.1%})" if before else ""
-    return f"{figure.label} {amount(figure, before)} -> {amount(figure, after)}{change}"
+    return f"{spec.label} {amount(spec, before)} -> {amount(spec, after)}{change}"
 
 
 def moved(new: Metrics, old: Metrics) -> list[str]:

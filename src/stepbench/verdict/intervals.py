@@ -10,14 +10,16 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from stepbench.core.results.comparison import Verdict
+from stepbench.core.results.comparison import Comparison, Verdict
 
 # The chance of any false alarm in a whole run, shared among its cases.
 ALPHA = 0.05
-# The numbers of pairs at which an A/B run may stop early, and the share of ALPHA that each look spends.
-# A few pairs can settle only a large change, which needs little. The last look, when the time or the pairs
+# The verdict on a whole run gets the chance of a false alarm that one case of this many would.
+OVERALL_SHARES = 2
+# Alpha spending: the numbers of pairs at each interim analysis, and the share of ALPHA that it spends.
+# A few pairs can settle only a large change, which needs little. The final analysis, when the time or the pairs
 # run out, gets all that is left.
-LOOKS = {4: 0.03, 6: 0.05, 9: 0.12, 14: 0.35, 24: 0.15}
+INTERIM_ANALYSES = {4: 0.03, 6: 0.05, 9: 0.12, 14: 0.35, 24: 0.15}
 MOST_PAIRS = 48
 # Assumed when nothing measures it: the standard deviation between two runs on a noisy shared machine.
 ASSUMED_NOISE = 0.10
@@ -32,26 +34,25 @@ class Interval:
     ratio: float
     low: float
     high: float
-    machine: float = 1.0
-    """The part of the ratio that the machine, rather than the code, may account for."""
 
     @classmethod
     def around(cls, log_ratio: float, half_width: float) -> Interval:
         half_width = min(half_width, 20.0)  # keeps the ends finite
         return cls(*(math.exp(log_ratio + offset) for offset in (0, -half_width, half_width)))
 
-    def with_machine(self, machine: float) -> Interval:
-        """From an interval for the code alone: the ratio as measured, and ends that reach to hold it."""
-        ratio = self.ratio * machine
-        return Interval(ratio, min(self.low, ratio), max(self.high, ratio), machine)
+    def __str__(self) -> str:
+        return f"{self.ratio - 1:+.1%} ({self.low - 1:+.1%} to {self.high - 1:+.1%})"
+
+    def holding(self, ratio: float) -> Interval:
+        """With that estimate, and ends that reach to it."""
+        return Interval(ratio, min(self.low, ratio), max(self.high, ratio))
 
     def verdict(self, threshold: float) -> Verdict:
         """Is it real, and does it matter? `same` needs evidence too."""
         slow, fast = 1 + threshold, 1 / (1 + threshold)
-        estimates = (self.ratio, self.ratio / self.machine)
-        if self.low > 1 and min(estimates) > slow:
+        if self.low > 1 and self.ratio > slow:
             return "slower"
-        if self.high < 1 and max(estimates) < fast:
+        if self.high < 1 and self.ratio < fast:
             return "faster"
         return "same" if fast <= self.low and self.high <= slow else "unsure"
 
@@ -72,19 +73,19 @@ def paired(log_ratios: Sequence[float], alpha: float) -> Interval:
     return Interval.around(statistics.fmean(log_ratios), _half_width(error, len(log_ratios) - 1, alpha))
 
 
-def looks(
+def analyses(
     grow: Callable[[int], None], out_of_time: Callable[[], bool], cases: int, least: int = 1
 ) -> Iterator[float]:
-    """The alpha of each planned look, to stop at once one gives a verdict. `grow(n)` measures up to n pairs."""
-    count, left = max(least, min(LOOKS)), 1.0
+    """The alpha of each planned analysis, to stop at once one gives a verdict. `grow(n)` measures up to n pairs."""
+    count, left = max(least, min(INTERIM_ANALYSES)), 1.0
     while True:
         grow(count)
         if count >= MOST_PAIRS or out_of_time():
             yield ALPHA / cases * left
             return
-        if count in LOOKS:
-            left -= LOOKS[count]
-            yield ALPHA / cases * LOOKS[count]
+        if count in INTERIM_ANALYSES:
+            left -= INTERIM_ANALYSES[count]
+            yield ALPHA / cases * INTERIM_ANALYSES[count]
         count += 1
 
 
@@ -101,6 +102,37 @@ def unpaired(new: Sequence[Sequence[float]], old: Sequence[Sequence[float]], cas
     freedom = sum(variances) ** 2 / parts if parts else len(new) + len(old) - 2  # Welch's
     error = math.sqrt(sum(variances) + SHARED_NOISE**2)
     return Interval.around(log_ratio, _half_width(error, freedom, alpha))
+
+
+def unpaired_means(new: Sequence[Sequence[float]], old: Sequence[Sequence[float]], cases: int) -> Interval:
+    """For the mean step, which a stall in some of the steps moves and the median does not."""
+    candidate, baseline = ([[statistics.fmean(process)] for process in side] for side in (new, old))
+    interval = unpaired(candidate, baseline, cases)
+    if min(len(new), len(old)) > 1:
+        return interval
+    # One stall may be the machine's, so the mean's own error counts too.
+    error = math.hypot(*(_relative_error(side[0]) for side in (new, old)))
+    widened = math.hypot(1, error / ASSUMED_NOISE) * math.log(interval.high / interval.ratio)
+    return Interval.around(math.log(interval.ratio), widened)
+
+
+def geometric_mean(cases: Sequence[Comparison]) -> Interval:
+    """One machine's luck falls on all saved cases alike, so it does not average out. A/B runs' errors do."""
+    saved = sum(case.margin or _margin(case) for case in cases if case.method == "saved")
+    paired = math.hypot(*(_margin(case) for case in cases if case.method != "saved"))
+    log_ratio = statistics.fmean(math.log(case.ratio or 1) for case in cases)
+    return Interval.around(log_ratio, (saved + paired) / len(cases))
+
+
+def _margin(comparison: Comparison) -> float:
+    ratio = comparison.ratio or 1
+    return max(math.log((comparison.high or ratio) / ratio), math.log(ratio / (comparison.low or ratio)))
+
+
+def _relative_error(samples: Sequence[float]) -> float:
+    if len(samples) < 2:
+        return 0.0
+    return statistics.stdev(samples) / statistics.fmean(samples) / math.sqrt(len(samples))
 
 
 def _error_of(log_medians: list[float], first: Sequence[float]) -> float:

@@ -27,14 +27,18 @@ class CaseKey:
     @classmethod
     def planned(cls, name: str, case: Case, machine: Environment) -> CaseKey:
         threads = case.threads or (machine.threads if case.device_type == "cpu" else None)
-        card = next(iter(machine.from_device(case.place)), None)
-        setup = Setup(case.device, None, card.name if card else None, card.hardware if card else None)
+        device = next(iter(machine.from_device(case.place)), None)
+        setup = Setup(case.device, None, device.name if device else None, device.hardware if device else None)
         return cls(name, Work.of(replace(case, threads=threads)), setup)
 
     @classmethod
     def of(cls, outcome: Outcome) -> CaseKey:
         found = outcome.measurement
         return cls(outcome.name, found.work, found.setup) if found else cls(outcome.name)
+
+    def same_case(self, old: Measurement) -> bool:
+        """Only the model's version may differ."""
+        return self.work is not None and set(self.work.differing(old.work)) <= set(FINGERPRINTS)
 
     def same_family(self, old: Measurement) -> bool:
         """Of the same model, mode, precision and device type."""
@@ -51,38 +55,41 @@ class Matcher:
             for key in {_plain(saved.name), f"{saved.model} {saved.mode}"}:
                 self._places[key].append(place)
 
-    def find(self, wanted: CaseKey) -> Baseline | None:
-        """The newest under its id, or of its case under another: on `cuda:1`, or with a default spelt out."""
-        found = [each for each in self.related(wanted) if self._matches(wanted, each.measurement)]
-        newest = [each for each in found if each.run is found[0].run]
-        names = wanted.name, _plain(wanted.name)
+    def find(self, key: CaseKey) -> Baseline | None:
+        """The newest under its id, or of its case under another: on `cuda:1`, or with a default spelt out.
+
+        Results with other settings can share an id, and serve only if none has the same.
+        """
+        matching = [baseline for baseline in self.related(key) if self._matches(key, baseline.measurement)]
+        matching = [baseline for baseline in matching if key.same_case(baseline.measurement)] or matching
         return max(
-            newest,
-            key=lambda b: (b.measurement.name == names[0], _plain(b.measurement.name) == names[1]),
+            (baseline for baseline in matching if baseline.run is matching[0].run),
+            key=lambda b: (b.measurement.name == key.name, _plain(b.measurement.name) == _plain(key.name)),
             default=None,
         )
 
-    def related(self, wanted: CaseKey) -> list[Baseline]:
+    def related(self, key: CaseKey) -> list[Baseline]:
         """Those of its id, or of its model and mode, newest first."""
-        keys = [_plain(wanted.name), wanted.name.rpartition("::")[2]]
-        if wanted.work:
-            keys.append(f"{wanted.work.case.model} {wanted.work.case.mode}")
-        places = sorted({place for key in keys for place in self._places.get(key, ())})
+        keys = [_plain(key.name), key.name.rpartition("::")[2]]
+        if key.work:
+            keys.append(f"{key.work.case.model} {key.work.case.mode}")
+        places = sorted({place for name in keys for place in self._places.get(name, ())})
         return [found for place in places if (found := self._baselines.saved[place].load())]
 
-    def _matches(self, wanted: CaseKey, old: Measurement) -> bool:
-        if self._baselines.implicit and wanted.setup and not _same_card(wanted.setup, old.setup):
+    def _matches(self, key: CaseKey, old: Measurement) -> bool:
+        if self._baselines.implicit and key.setup and not _same_device(key.setup, old.setup):
             return False
-        if _plain(old.name) in (_plain(wanted.name), wanted.name.rpartition("::")[2]):
+        if _plain(old.name) in (_plain(key.name), key.name.rpartition("::")[2]):
             return True
-        if not wanted.work or wanted.name.partition("[")[0] != old.name.partition("[")[0]:
+        if not key.work or key.name.partition("[")[0] != old.name.partition("[")[0]:
             return False
-        known = wanted.work.case.batch_size and old.work.case.batch_size
-        return (
-            bool(known)
-            and wanted.same_family(old)
-            and set(wanted.work.differing(old.work)) <= set(FINGERPRINTS)
-        )
+        known = key.work.case.batch_size and old.work.case.batch_size
+        return bool(known) and key.same_family(old) and key.same_case(old)
+
+
+def function_name(test: str) -> str:
+    """What a gate's glob calls a test."""
+    return test.partition("[")[0].rpartition("::")[2]
 
 
 def _plain(name: str) -> str:
@@ -93,7 +100,7 @@ def _family(work: Work | None, setup: Setup | None) -> tuple[str, ...]:
     return (work.case.model, work.case.mode, work.case.precision, setup.device_type) if work and setup else ()
 
 
-def _same_card(now: Setup, old: Setup) -> bool:
-    """With no card now, any matches: a GPU that has vanished must not hide its cases."""
+def _same_device(now: Setup, old: Setup) -> bool:
+    """With no device now, any matches: a GPU that has vanished must not hide its cases."""
     hardware = {now.device_hardware, old.device_hardware} - {None}
     return now.device_name is None or (now.device_name == old.device_name and len(hardware) < 2)

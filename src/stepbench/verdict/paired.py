@@ -1,4 +1,4 @@
-"""From the turns of process pairs to an interval. Knows nothing of how the turns were taken.
+"""A paired test in randomised blocks: from process pairs to an interval. Knows nothing of how they were taken.
 
 Each pair gives two ratios. That of typical steps is precise on a shared machine, and blind to stalls. That of
 total times is what a user pays, and is noisy. The first decides, unless the second shows it to be wrong.
@@ -15,21 +15,21 @@ from stepbench.verdict import intervals
 from stepbench.verdict.intervals import Interval
 
 Rounds = Sequence[tuple[float, float]]
-"""Our time and theirs, for samples that were taken side by side."""
+"""Our time and baseline, for samples that were taken side by side."""
 
 # A sample this many times its own side's lower quartile was stalled, as when another program takes a core.
 STALL = 1.5
-# The part of each look's chance of a false alarm that the totals spend.
+# The part of each analysis's chance of a false alarm that the totals spend.
 TOTALS_SHARE = 0.2
 # A pass rests on at least this many long pairs, and the totals' interval on those alone once there is one more.
 LONG_PAIRS = 2
-# Totals hold each turn's cold first step, so they may fall this far from the typical ratio, plus this share of it.
+# Totals hold each block's cold first step, so they may fall this far from the typical ratio, plus this share of it.
 COLD_GAP, COLD_SHARE = 0.02, 0.1
 
 
 @dataclass(frozen=True)
 class PairResult:
-    """What one process pair showed, as log ratios of our time to theirs."""
+    """What one process pair showed, as log ratios of the candidate's time to the baseline's."""
 
     typical: float
     total: float
@@ -50,42 +50,61 @@ class Estimate:
 
 def without_outliers(rounds: Rounds) -> Rounds:
     limits = [STALL * sorted(side)[(len(side) - 1) // 4] for side in zip(*rounds, strict=True)]
-    return [(ours, theirs) for ours, theirs in rounds if ours <= limits[0] and theirs <= limits[1]]
+    return [
+        (candidate, baseline)
+        for candidate, baseline in rounds
+        if candidate <= limits[0] and baseline <= limits[1]
+    ]
 
 
 def typical(rounds: Rounds) -> float:
     """The mean of the middle half. A shared machine's noise has heavy tails, which would move a plain mean."""
-    ordered = sorted(math.log(ours / theirs) for ours, theirs in without_outliers(rounds) or rounds)
+    ordered = sorted(
+        math.log(candidate / baseline) for candidate, baseline in without_outliers(rounds) or rounds
+    )
     cut = (len(ordered) + 1) // 4
     return statistics.fmean(ordered[cut : len(ordered) - cut])
 
 
 def sequential(
-    take: Callable[[bool], PairResult], seconds: float, threshold: float, cases: int = 1, least: int = 1
+    take: Callable[[bool], PairResult],
+    seconds: float,
+    threshold: float,
+    cases: int = 1,
+    least: int = 1,
+    insist: bool = False,
 ) -> Estimate:
-    """Add pairs until there is a verdict. `take(long)` measures one."""
-    timings: list[PairResult] = []
-    finding = Estimate(Interval(1.0, 0.0, math.inf))
+    """Add pairs until there is a verdict. `take(long)` measures one.
+
+    With `insist`, an estimate that is past the threshold when the time ends gets as many pairs again.
+    """
+    results: list[PairResult] = []
+    estimate = Estimate(Interval(1.0, 0.0, math.inf))
+    last: int | None = None
 
     def grow(count: int) -> None:
-        while len(timings) < count:
-            timings.append(take(_needs_long(timings, threshold)))
+        while len(results) < count:
+            results.append(take(_needs_long(results, threshold)))
 
     def out_of_time() -> bool:
-        return sum(each.seconds for each in timings) * (1 + 1 / len(timings)) > seconds
+        nonlocal last
+        if last is None and sum(pair.seconds for pair in results) * (1 + 1 / len(results)) > seconds:
+            suspect = insist and analyse(results, intervals.ALPHA, threshold).interval.ratio > 1 + threshold
+            last = len(results) * (2 if suspect else 1)
+        return last is not None and len(results) >= last
 
-    for alpha in intervals.looks(grow, out_of_time, cases, least):
-        finding = judge(timings, alpha, threshold)
-        if finding.interval.verdict(threshold) != "unsure":
+    for alpha in intervals.analyses(grow, out_of_time, cases, least):
+        estimate = analyse(results, alpha, threshold)
+        if estimate.interval.verdict(threshold) != "unsure":
             break
-    return finding
+    return estimate
 
 
-def judge(timings: Sequence[PairResult], alpha: float, threshold: float) -> Estimate:
-    long = [each.total for each in timings if each.long]
-    usual = intervals.paired([each.typical for each in timings], alpha * (1 - TOTALS_SHARE))
+def analyse(results: Sequence[PairResult], alpha: float, threshold: float) -> Estimate:
+    long = [pair.total for pair in results if pair.long]
+    usual = intervals.paired([pair.typical for pair in results], alpha * (1 - TOTALS_SHARE))
     totals = intervals.paired(
-        long if len(long) > LONG_PAIRS else [each.total for each in timings], alpha * TOTALS_SHARE
+        long if len(long) > LONG_PAIRS else [pair.total for pair in results], alpha * TOTALS_SHARE
     )
     apart = _apart(math.log(usual.ratio), math.log(totals.ratio))
     verdict = usual.verdict(threshold)
@@ -116,12 +135,12 @@ def _apart(usual: float, total: float) -> bool:
     return abs(total - usual) > COLD_GAP + COLD_SHARE * abs(usual)
 
 
-def _needs_long(timings: Sequence[PairResult], threshold: float) -> bool:
+def _needs_long(results: Sequence[PairResult], threshold: float) -> bool:
     """Short pairs find a slowdown sooner. Long ones are for a case that may pass, and for totals in doubt."""
-    if not timings:
+    if not results:
         return False
-    gate, usual = math.log1p(threshold), statistics.fmean(each.typical for each in timings)
-    long = [each.total for each in timings if each.long]
+    gate, usual = math.log1p(threshold), statistics.fmean(pair.typical for pair in results)
+    long = [pair.total for pair in results if pair.long]
     if len(long) < LONG_PAIRS:
         return usual <= gate or any(_apart(usual, total) for total in long)
     low, high = _reach(long)

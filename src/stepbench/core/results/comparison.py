@@ -27,13 +27,13 @@ class Comparison:
     low: float | None = None
     high: float | None = None
     baseline: str | None = None
-    """A file's name, or a description of the other side of an A/B run."""
+    """A file's name, or a description of the baseline of an A/B run."""
     baseline_median: float | None = None
     method: str = "saved"
     """`saved`, `interleaved` or `alternated`."""
     threshold: float | None = None
     gated: bool = False
-    """Whether the user set the threshold."""
+    """Whether any limit covers the case."""
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     """Why the gate failed this case."""
@@ -43,7 +43,21 @@ class Comparison:
     """The environment fields that differ, such as `torch 2.13.0 -> 2.14.1`."""
     counts: list[str] = field(default_factory=list)
     """The counts that moved, and the calls behind them, such as `operators 120 -> 132`."""
-    code_ratio: float | None = None
     margin: float | None = None
-    """Against a saved run: the ratio with the machine's change taken out, and the half-width of its logarithm's
-    interval with no allowance for the other cases. The run's own verdict rests on them."""
+    """Against a saved run: the half-width of the interval's logarithm, with no allowance for the other cases.
+    The run's own verdict rests on it."""
+    time_gated: bool = False
+    statistic: str = "median"
+    """Of the times that the ratio is of. It is `mean` where steps stall."""
+    steps_in_a_row: int | None = None
+    """The most that one process timed on each side. A rarer stall can be missed."""
+    remedy: str | None = None
+    """What would settle an `unsure`."""
+    outputs_compared: bool | None = None
+    """None where the baseline's code was not run."""
+    baseline_drift: float | None = None
+    """In a replay: the baseline's time today over its saved time."""
+    since_accepted: float | None = None
+    """This run's time over that of the last accepted run."""
+    baseline_samples: list[list[float]] | None = None
+    """In an A/B run: the baseline's seconds per step, a list for each process."""

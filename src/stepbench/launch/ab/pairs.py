@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 import random
 import statistics
 import time
@@ -14,20 +15,24 @@ from stepbench.core import wire
 from stepbench.core.cases.budget import DEFAULT_ROUNDS
 from stepbench.core.errors import CaseFailed
 from stepbench.core.results.measurement import Measurement
+from stepbench.core.results.merge import merge
 from stepbench.launch.task import Task
 from stepbench.launch.workers.process import Worker
 from stepbench.verdict import paired
 from stepbench.verdict.paired import PairResult
 
 CANDIDATE, BASELINE = SIDES = 0, 1
-# A long pair times this many steps in a row on each side, so it meets any stall that comes as often.
-LONG_STEPS = 48
-# Where steps are slow, a side's share of a long pair ends after this, and its least rounds give way after that.
-LONG_SECONDS, SLOW_SECONDS = 10.0, 7.5
-# A turn has 1 to this many samples, so that no rhythm of the code's can keep in step with the turns.
+# A long pair times this many steps in a row on each side, so it meets any stall that comes as often. Where steps
+# are slow it ends after that many seconds, and then only once it has the second row's steps or seconds.
+LONG_STEPS = 128
+LONG_PAIR = ((LONG_STEPS, 5.0), (48, 10.0))
+# Where steps are slow, a pair's least rounds give way after this.
+SLOW_SECONDS = 7.5
+# A block has 1 to this many samples, so that no rhythm of the code's can keep in step with the blocks.
 MOST_SAMPLES = 3
 # CUDA's words for a card in exclusive-process mode that another process holds.
 EXCLUSIVE = "busy or unavailable"
+NO_ROOM = "both sides do not fit in memory at once"
 CHANCE: random.Random = random.SystemRandom()
 
 
@@ -53,7 +58,7 @@ class ProcessSamples:
     samples: list[float] = field(default_factory=list)
     steps: int = 0
     seconds: float = 0.0
-    """Of all the steps, also those that lead a turn in."""
+    """Of all the steps, also those that lead a block in."""
     measurement: Measurement = field(init=False)
 
     @property
@@ -64,12 +69,12 @@ class ProcessSamples:
 class Pairs:
     """Takes pairs for one case. The last pair's workers stay, paused, for the checks that follow."""
 
-    def __init__(self, ours: Task, theirs: Task) -> None:
-        self.tasks = (ours, theirs)
-        self.tallies: tuple[list[ProcessSamples], list[ProcessSamples]] = ([], [])
+    def __init__(self, candidate: Task, baseline: Task) -> None:
+        self.tasks = (candidate, baseline)
+        self.processes: tuple[list[ProcessSamples], list[ProcessSamples]] = ([], [])
         self.alternates: str | None = None
         """Why the sides cannot be alive at once."""
-        if ours.case.has_ranks or theirs.case.has_ranks:
+        if candidate.case.has_ranks or baseline.case.has_ranks:
             self.alternates = "each side has several ranks"
         self._workers: dict[int, Worker] = {}
         self._alive = contextlib.ExitStack()
@@ -99,30 +104,41 @@ class Pairs:
         start = time.monotonic()
         self.release()
         try:
-            ours, theirs = self._alternated(long) if self.alternates else self._interleaved(long)
+            candidate, baseline = self._alternated(long) if self.alternates else self._interleaved(long)
         except (CaseFailed, BaselineFailed) as error:
             crowded = _crowding(error.failure if isinstance(error, BaselineFailed) else error)
             if self.alternates or not crowded:
                 raise
             self.alternates = crowded
             return self.take(long)
-        self.tallies[CANDIDATE].append(ours)
-        self.tallies[BASELINE].append(theirs)
-        rounds = list(zip(ours.samples, theirs.samples, strict=True))
-        sizes = math.log(items(ours.measurement) / items(theirs.measurement))
+        if not self.alternates and any(
+            w.kind == "near-oom" for side in (candidate, baseline) for w in side.measurement.warnings
+        ):
+            self.alternates = NO_ROOM
+            return self.take(long)
+        self.processes[CANDIDATE].append(candidate)
+        self.processes[BASELINE].append(baseline)
+        rounds = list(zip(candidate.samples, baseline.samples, strict=True))
+        sizes = math.log(operator.truediv(*items(candidate.measurement, baseline.measurement)))
         return PairResult(
             typical=paired.typical(rounds) - sizes,
-            total=math.log(ours.mean / theirs.mean) - sizes,
-            long=long or min(ours.steps, theirs.steps) >= LONG_STEPS,
+            total=math.log(candidate.mean / baseline.mean) - sizes,
+            long=long or min(candidate.steps, baseline.steps) >= LONG_STEPS,
             seconds=time.monotonic() - start,
         )
 
+    def timed(self, side: int) -> Measurement:
+        """So far, and without the counts."""
+        return merge([process.measurement for process in self.processes[side]])
+
     def merged(self, side: int) -> Measurement:
-        return self.tasks[side].merged([tally.measurement for tally in self.tallies[side]])
+        """Counting takes one more process, so the last pair's are let go."""
+        self.release()
+        return self.tasks[side].merged([process.measurement for process in self.processes[side]])
 
     def _task(self, side: int) -> Task:
         """A later process need not find the step time again, nor count."""
-        task, earlier = self.tasks[side], [tally.measurement.median for tally in self.tallies[side]]
+        task, earlier = self.tasks[side], [process.measurement.median for process in self.processes[side]]
         if not earlier:
             return task
         budget = replace(task.budget, settled_step=statistics.median_low(earlier), counts=False)
@@ -140,71 +156,79 @@ class Pairs:
                     ready[side] = replace(task, budget=replace(task.budget, max_time=seconds)).prepare(worker)
         sizes = self._sizes([ready[side].size for side in SIDES])
         sample = max(ready[side].step_seconds * sizes[side] for side in SIDES)
+        step = max(ready[side].step_seconds for side in SIDES)
         least = budget.min_rounds or min(DEFAULT_ROUNDS, math.ceil(SLOW_SECONDS / sample))
-        # Under --latency a sample is one step, however short, and each turn has a cost of its own.
+        # Under --latency a sample is one step, however short, and each block has a cost of its own.
         wanted = max(least, math.ceil(seconds / max(sample, budget.min_time)))
-        tallies = ProcessSamples(), ProcessSamples()
+        processes = ProcessSamples(), ProcessSamples()
 
         def is_short() -> bool:
-            rounds = list(zip(tallies[CANDIDATE].samples, tallies[BASELINE].samples, strict=True))
+            rounds = list(zip(processes[CANDIDATE].samples, processes[BASELINE].samples, strict=True))
             if len(rounds) < wanted or (
                 len(rounds) < 2 * wanted and len(paired.without_outliers(rounds)) < wanted
             ):
                 return True
-            # Counted in typical samples, so that a stall cannot end the search for the next.
-            return (
-                long
-                and min(each.steps for each in tallies) < LONG_STEPS
-                and len(rounds) * sample < LONG_SECONDS
-            )
+            return long and min(process.steps for process in processes) < _long_steps(step)
 
         while is_short():
             count = CHANCE.randint(1, min(MOST_SAMPLES, wanted))
             for side in _either_order():
-                self._turn(side, tallies[side], sizes[side], count)
-        for side, tally in enumerate(tallies):
+                self._block(side, processes[side], sizes[side], count)
+        for side, process in enumerate(processes):
             with blame(side), self.running(side) as worker:
-                tally.measurement = wire.from_json(Measurement, worker.call("finish", samples=tally.samples))
+                process.measurement = wire.from_json(
+                    Measurement, worker.call("finish", samples=process.samples)
+                )
                 self.tasks[side].imported.update(worker.call("imports"))
-        return tallies
+        return processes
 
-    def _turn(self, side: int, tally: ProcessSamples, size: int, count: int) -> None:
+    def _block(self, side: int, process: ProcessSamples, size: int, count: int) -> None:
         """The first step pays for the other side's use of the device, so it counts in the total alone."""
         case = self.tasks[side].case
         sizes = [case.accumulate if case.mode == "train" else 1, *[size] * count]
         with blame(side), self.running(side) as worker:
             times = worker.call("samples", sizes=sizes)
-        tally.samples += times[1:]
-        tally.steps += sum(sizes)
-        tally.seconds += sum(each * steps for each, steps in zip(times, sizes, strict=True))
+        process.samples += times[1:]
+        process.steps += sum(sizes)
+        process.seconds += sum(each * steps for each, steps in zip(times, sizes, strict=True))
 
     def _sizes(self, sizes: list[int]) -> list[int]:
         """Sides of similar speed take equally many steps, so that the wait after a sample weighs the same."""
-        ours, theirs = (task.case for task in self.tasks)
-        alike = max(sizes) <= 2 * min(sizes) and ours.accumulate == theirs.accumulate
+        candidate, baseline = (task.case for task in self.tasks)
+        alike = max(sizes) <= 2 * min(sizes) and candidate.accumulate == baseline.accumulate
         return [max(sizes)] * 2 if alike else sizes
 
     def _alternated(self, long: bool) -> tuple[ProcessSamples, ProcessSamples]:
         """One whole process after the other."""
-        tallies = {}
+        processes = {}
         for side in _either_order():
             task = self._task(side)
             if long and (step := task.budget.settled_step):
-                seconds = max(task.budget.max_time, min(LONG_SECONDS, LONG_STEPS * step))
+                seconds = max(task.budget.max_time, _long_steps(step) * step)
                 task = replace(task, budget=replace(task.budget, max_time=seconds))
             with blame(side):
                 found = task.measure_once()
-                if task.case.has_ranks and not self.tallies[side]:
-                    with briefly(task):  # ranks do not say what they imported
-                        pass
             steps = len(found.samples) * found.steps_per_sample
-            tallies[side] = ProcessSamples([found.median], steps, found.mean * steps)
-            tallies[side].measurement = found
-        return tallies[CANDIDATE], tallies[BASELINE]
+            processes[side] = ProcessSamples([found.median], steps, found.mean * steps)
+            processes[side].measurement = found
+        return processes[CANDIDATE], processes[BASELINE]
 
 
-def items(measurement: Measurement) -> float:
-    return measurement.work.items_per_step or 1
+def _long_steps(step_seconds: float) -> int:
+    """Counted in typical steps, so that one stall cannot end the search for the next."""
+    return max(min(steps, math.ceil(seconds / step_seconds)) for steps, seconds in LONG_PAIR)
+
+
+def items(candidate: Measurement, baseline: Measurement) -> tuple[float, float]:
+    """In each side's step. Unless both are known, steps are compared."""
+    new, old = candidate.work.items_per_step, baseline.work.items_per_step
+    return (new, old) if new and old else (1, 1)
+
+
+def brief_result(task: Task) -> Measurement | None:
+    """It shows that a case runs, and is no time to report."""
+    budget = replace(task.budget, min_rounds=1, max_time=0, max_warmup_steps=0, counts=False)
+    return replace(task, budget=budget).outcome().measurement
 
 
 def alone(task: Task) -> Task:
@@ -228,5 +252,5 @@ def _either_order() -> list[int]:
 
 def _crowding(failure: CaseFailed) -> str | None:
     if failure.status == "oom":
-        return "both sides do not fit in memory at once"
+        return NO_ROOM
     return "the device takes one process at a time" if EXCLUSIVE in failure.reason + failure.detail else None

@@ -1,168 +1,150 @@
-"""Settles a comparison with a saved baseline, by an A/B run against the commit that it was saved from."""
+"""Strengthens a comparison with saved times: by an A/B run against their commit, or else by more processes."""
 
 from __future__ import annotations
 
+import contextlib
 import shlex
-from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+
+from packaging.utils import canonicalize_name
 
 from stepbench.core.errors import UsageError
-from stepbench.core.results.comparison import Comparison
-from stepbench.core.results.environment import Environment
+from stepbench.core.results.environment import Environment, differences
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome, Run
-from stepbench.launch.ab.against import BY_TOTALS, Against
-from stepbench.launch.ab.options import seconds_of
-from stepbench.launch.ab.side import Side
+from stepbench.launch import provenance
+from stepbench.launch.ab import diagnostics
+from stepbench.launch.ab.abtest import ABTest
+from stepbench.launch.ab.options import AgainstOptions
+from stepbench.launch.ab.pairs import Pairs
+from stepbench.launch.ab.sides import Sides
 from stepbench.launch.builds.commit import Commit
 from stepbench.launch.builds.import_roots import PathMap
-from stepbench.launch.builds.layered_venv import Progress
-from stepbench.launch.builds.packages import canonical
 from stepbench.launch.builds.repository import Repository
 from stepbench.launch.task import Task
-from stepbench.launch.workers.launcher import Launcher
+from stepbench.verdict import counts
+from stepbench.verdict.evidence import OTHER, Evidence, runs_repository
 from stepbench.verdict.gate import Gate
 
-# A shared machine moves by less than this, so such a loss fails even when the commit is not its cause.
+# A shared machine moves by less than this, so such a loss fails even when nothing that is recorded explains it.
 OUTSIDE_LIMIT = 2.0
-# The saved comparison's notes on its own noise, which a replay makes untrue.
-SETTLED = ("to settle it", "run-to-run noise", "some steps stall")
 
 
-class Replay:
-    def __init__(self, launcher: Launcher, given: Mapping[str, Any], progress: Progress) -> None:
-        self._launcher, self._progress = launcher, progress
-        self._off, self._command = bool(given.get("no_replay")), given.get("against_build")
-        self._seconds = seconds_of(given)
-        self._sides: dict[str, Side | UsageError] = {}
+def replay(
+    task: Task, saved: Evidence, runs: tuple[Run, Run], gate: Gate, options: AgainstOptions, sides: Sides
+) -> Evidence:
+    """`runs` are the baseline's and this one. Raises UsageError with the reason why there can be no replay.
 
-    def __enter__(self) -> Replay:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for side in self._sides.values():
-            if isinstance(side, Side):
-                side.close()
-
-    def settle(self, task: Task, outcome: Outcome, baseline_run: Run, gate: Gate) -> Outcome:
-        """`outcome` holds the comparison with the saved times. The result judges time alone."""
-        saved, measured = outcome.comparison, outcome.measurement
-        if self._off or not (saved and saved.ratio and measured):
-            return outcome
-        try:
-            commit = self._commit(task, saved, baseline_run)
-            theirs, benchmark = self._side(commit).task(task)
-        except UsageError as reason:
-            return _noted(outcome, f"the baseline was not replayed: {reason}")
-        self._progress(f"{task.case.name}: {saved.verdict} by the saved times, so replaying {commit.label}")
-        against = Against(commit.label, gate, self._seconds, time_only=True, benchmark=benchmark)
-        live = against.run(task, theirs, instead=outcome)
-        if not (live.measurement and live.comparison and live.comparison.ratio):
-            why = [*live.comparison.failures, *live.comparison.notes] if live.comparison else [live.reason]
-            return _noted(outcome, f"the replay of {commit.label} settled nothing: {'; '.join(why)}")
-        # The plain measurement is kept, as later runs are compared with it, unless its median hides stalls.
-        kept = live.measurement if BY_TOTALS in live.comparison.notes else measured
-        comparison = _settled(saved, live.comparison, kept, gate)
-        return replace(
-            outcome,
-            measurement=measured if comparison.method == saved.method else kept,
-            comparison=comparison,
-        )
-
-    @cached_property
-    def _repository(self) -> Repository:
-        return Repository.here()
-
-    def _commit(self, task: Task, saved: Comparison, run: Run) -> Commit:
-        """Raises UsageError with the reason why a replay could not stand for the baseline."""
-        if self._launcher.in_process:
-            raise UsageError("--in-process starts no second side")
-        if requirements := self._their_packages(run.machine):
-            command = shlex.join(["--against", "pip:" + ",".join(requirements)])
-            raise UsageError(f"it had other packages; to settle it, run with {command}")
-        if saved.environment:
-            raise UsageError(f"more than the commit differs ({'; '.join(saved.environment)})")
-        if run.commit is None:
-            raise UsageError("it was not saved from a git repository")
-        if run.commit.dirty:
-            raise UsageError("it was saved with uncommitted changes")
-        repository = self._repository
-        commit = Commit(repository, repository.resolve(run.commit.id), self._command)
-        if commit.id == repository.find("HEAD") and not repository.is_dirty:
-            raise UsageError("it is of this same commit, so any change is outside the repository, or noise")
-        if task.imported and not any(self._mirror.holds(Path(each)) for each in task.imported):
-            raise UsageError("the case runs none of the repository's code")
-        return commit
-
-    @property
-    def _mirror(self) -> PathMap:
-        return PathMap(self._repository.tree, self._repository.tree)
-
-    @cached_property
-    def _own_packages(self) -> set[str]:
-        """Their versions may follow the commit."""
-        try:
-            return {canonical(each.name) for each, _, _ in self._mirror.installed()}
-        except UsageError:
-            return set()
-
-    def _their_packages(self, old: Environment) -> list[str]:
-        """Those that have changed or gone. One that was added since cannot have been part of the baseline."""
-        new = self._launcher.machine
-        known = bool(old.packages and new.packages)
-        was, now = (_packages(each, known) for each in (old, new))
-        changed = sorted(name for name in was if was[name] != now.get(name))
-        return [f"{name}=={was[name]}" for name in changed if name not in {"stepbench", *self._own_packages}]
-
-    def _side(self, commit: Commit) -> Side:
-        if commit.id not in self._sides:
-            try:
-                self._sides[commit.id] = Side(commit.make(self._progress), {}, self._launcher)
-            except UsageError as error:
-                self._sides[commit.id] = error  # a failed build is not tried again for each case
-        side = self._sides[commit.id]
-        if isinstance(side, UsageError):
-            raise side
-        return side
-
-
-def _packages(machine: Environment, listed: bool) -> dict[str, str]:
-    """Older runs recorded only these two."""
-    few = {"torch": machine.pytorch_version, "torchvision": machine.torchvision_version}
-    found = (machine.packages or {}) if listed else few
-    return {canonical(name): version for name, version in found.items() if version}
-
-
-def _noted(outcome: Outcome, note: str) -> Outcome:
-    assert outcome.comparison is not None
-    comparison = replace(outcome.comparison, notes=[*outcome.comparison.notes, note])
-    return replace(outcome, comparison=comparison)
-
-
-def _settled(saved: Comparison, live: Comparison, kept: Measurement, gate: Gate) -> Comparison:
-    assert saved.ratio and saved.baseline_median and live.ratio and live.high and live.baseline_median
-    found = f"the replay of {live.baseline} gave {live.ratio - 1:+.1%}, {live.verdict}"
-    if saved.verdict == "slower" and live.verdict == "unsure" and saved.ratio <= live.high:
-        return replace(saved, notes=[*saved.notes, f"{found}, which does not overrule the saved times"])
-    notes = [
-        f"settled by replaying {live.baseline}; the saved times gave {saved.ratio - 1:+.1%}, {saved.verdict}"
-    ]
-    moved = live.baseline_median / saved.baseline_median
-    if saved.verdict == "slower" and moved > 1 + gate.threshold:
-        outside = (
-            f"the baseline's own commit now takes {moved - 1:+.0%}: that cause is outside the repository"
-        )
-        if live.verdict != "slower" and min(saved.ratio, moved * live.ratio) >= OUTSIDE_LIMIT:
-            why = f"slower by {saved.ratio - 1:+.0%}, which is twice the time or more, although {outside}"
-            return replace(saved, notes=[found], failures=[why] if gate.limit is not None else [])
-        notes.append(outside)
-    return replace(
-        live,
-        baseline=saved.baseline,
-        baseline_median=kept.median / live.ratio,
-        notes=[*notes, *live.notes, *(note for note in saved.notes if not note.startswith(SETTLED))],
-        counts=saved.counts,
+    Saved times that are `same`, or not gated, stand, and only the answers are compared.
+    """
+    assert saved.interval is not None
+    commit = _commit(saved, *runs, options.build_command)
+    baseline, target = sides.task(task, commit)
+    verdict = saved.interval.verdict(gate.threshold)
+    if gate.limit is None or verdict == "same":
+        return _with_answer(saved, Pairs(task, baseline)) if options.check_outputs else saved
+    sides.progress(f"{task.case.name}: {verdict} by the saved times, so replaying {commit.label}")
+    test = ABTest(
+        commit.label, gate.on_time(), options.seconds, check_outputs=options.check_outputs, target=target
     )
+    live = test.run(task, baseline, earlier=saved.outcome)
+    if not live.outcome.measurement:  # it gave a wrong answer, or no longer runs
+        details = replace(live.details, baseline=saved.details.baseline)
+        return replace(live, baseline=saved.baseline, details=details)
+    if not (live.interval and live.baseline):
+        raise UsageError("; ".join(filter(None, [live.incomparable, *live.details.notes])))
+    return _combined(
+        saved, replace(live, baseline=provenance.with_code(live.baseline, baseline.imported)), gate
+    )
+
+
+def _commit(saved: Evidence, old: Run, new: Run, command: str | None) -> Commit:
+    if requirements := _changed_packages(old.machine, new.machine):
+        option = shlex.join(["--against", "pip:" + ",".join(requirements)])
+        raise UsageError(f"it had other packages; to settle it, run with {option}")
+    if saved.details.environment:
+        raise UsageError(f"more than the commit differs ({'; '.join(saved.details.environment)})")
+    if old.commit is None:
+        raise UsageError("it was not saved from a git repository")
+    if old.commit.dirty and not old.commit.changes:
+        raise UsageError("it was saved with uncommitted changes, which were not kept")
+    if old.commit == new.commit:
+        raise UsageError("it is of this same code, so any change is outside the repository, or noise")
+    if not runs_repository(saved.outcome.measurement):
+        raise UsageError("the case runs none of the repository's code")
+    repository = Repository.here()
+    return Commit(
+        repository, repository.resolve(old.commit.id), command, changes=old.commit.changes, replay=True
+    )
+
+
+def _changed_packages(old: Environment, new: Environment) -> list[str]:
+    """Those that have changed or gone. One that was added since cannot have been part of the baseline."""
+    was, now = ({canonicalize_name(k): v for k, v in (side.packages or {}).items()} for side in (old, new))
+    changed = {name for name in was if was[name] != now.get(name)} - {"stepbench"}
+    with contextlib.suppress(UsageError):  # the versions of the repository's own may follow the commit
+        if changed and (tree := Repository.here().tree):
+            changed -= {canonicalize_name(own.name) for own, _, _ in PathMap(tree, tree).installed()}
+    return [f"{name}=={was[name]}" for name in sorted(changed)]
+
+
+def _with_answer(saved: Evidence, pairs: Pairs) -> Evidence:
+    answer = diagnostics.check_answer(pairs)
+    if answer.wrong:
+        outcome = Outcome(saved.outcome.name, "invalid", answer.text)
+        return Evidence(outcome, saved.baseline, saved.details, incomparable=answer.text)
+    return replace(saved, details=replace(saved.details, outputs_compared=answer.compared)).noted(answer.text)
+
+
+def _combined(saved: Evidence, live: Evidence, gate: Gate) -> Evidence:
+    """The times are the replay's. The other metrics are still held against the saved result."""
+    assert saved.interval and saved.baseline and saved.outcome.measurement
+    assert live.interval and live.baseline and live.outcome.measurement and live.details.baseline_median
+    commit, ratio = live.details.baseline, live.interval.ratio
+    before, after = (side.verdict(gate.threshold) for side in (saved.interval, live.interval))
+    if before == "slower" and after == "unsure" and saved.interval.ratio <= live.interval.high:
+        return saved.noted(
+            f"the replay of {commit} gave {live.interval}, which does not overrule the saved times"
+        )
+    by_means = live.details.statistic == "mean"
+    # The plain measurement is kept, as later runs are compared with it, unless its median hides stalls.
+    kept = live.outcome.measurement if by_means else saved.outcome.measurement
+    kept = replace(kept, setup=saved.outcome.measurement.setup)
+    drift = live.details.baseline_median / (saved.baseline.mean if by_means else saved.baseline.median)
+    drift = (
+        min(drift, saved.interval.ratio / ratio) if not by_means else drift
+    )  # both of today's readings must show it
+    details = replace(
+        live.details,
+        baseline=saved.details.baseline,
+        baseline_median=kept.median / ratio,
+        baseline_drift=drift,
+        notes=[
+            f"the saved times gave {saved.interval.ratio - 1:+.1%}, so {commit} was run again",
+            *live.details.notes,
+        ],
+    )
+    evidence = replace(
+        saved, outcome=replace(saved.outcome, measurement=kept), details=details, interval=live.interval
+    )
+    if drift <= 1 + gate.threshold:
+        return evidence
+    slowed = f"the baseline's own commit now takes {drift - 1:+.0%}, so a cause is outside the repository"
+    if causes := _outside_changes(live.baseline, saved.baseline):
+        return replace(evidence, objections=(f"{slowed}: {'; '.join(causes)}",))
+    if min(saved.interval.ratio, drift * ratio) >= OUTSIDE_LIMIT:
+        return replace(evidence, objections=(f"{slowed}, and a step takes twice the time or more",))
+    return evidence.noted(
+        f"{slowed}; it may be the machine's noise, and this result does not become the baseline"
+    )
+
+
+def _outside_changes(replayed: Measurement, saved: Measurement) -> list[str]:
+    """The same commit, today and when it was saved."""
+    changes = differences(Environment(), Environment(), saved, replayed) + counts.moved(
+        replayed.metrics, saved.metrics
+    )
+    now, before = replayed.setup.code, saved.setup.code
+    if now and before and now.get(OTHER) != before.get(OTHER):
+        changes.append("code that it imports from elsewhere has changed")
+    return changes

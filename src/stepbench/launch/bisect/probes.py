@@ -15,18 +15,16 @@ from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results.comparison import OperatorChange
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import MetricSpec
-from stepbench.launch.ab import evidence
+from stepbench.launch.ab import diagnostics
 from stepbench.launch.ab.pairs import BASELINE, CANDIDATE, BaselineFailed, Pairs
-from stepbench.launch.ab.side import Side
+from stepbench.launch.ab.sides import Sides
+from stepbench.launch.builds import cache
 from stepbench.launch.builds.build import Build, BuildTarget
 from stepbench.launch.builds.layered_venv import Progress
 from stepbench.launch.task import Task
 from stepbench.store.files import read_json, write_atomically
 from stepbench.verdict.bisection import Broken
 from stepbench.verdict.paired import PairResult
-
-# Each holds an imported torch. The good build and the two that the search is deciding between stay.
-LIVE_BUILDS = 3
 
 
 class Record:
@@ -45,7 +43,8 @@ class Record:
 
     def add(self, key: str, result: Any) -> None:
         self.results[key].append(result)
-        write_atomically(self._path, json.dumps(self.results).encode())
+        with cache.writing("the bisection's record"):
+            write_atomically(self._path, json.dumps(self.results).encode())
 
 
 class Probes:
@@ -53,22 +52,22 @@ class Probes:
         self,
         builds: Sequence[Build],
         task: Task,
-        figure: MetricSpec | None,
+        metric: MetricSpec | None,
         record: Record,
         progress: Progress,
     ) -> None:
-        """`figure` is what to compare, or None for time."""
-        self._builds, self._task, self._figure = builds, task, figure
+        """`metric` is what to compare, or None for time."""
+        self._builds, self._task, self._metric = builds, task, metric
         self._record, self._progress = record, progress
-        self._sides: dict[int, tuple[Side, Task, BuildTarget]] = {}
+        self._sides = Sides(task.launcher, progress)
+        self._tasks: dict[int, tuple[Task, BuildTarget]] = {}
         self._pairs: dict[tuple[int, int], Pairs] = {}
 
     def __enter__(self) -> Probes:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for side, _task, _benchmark in self._sides.values():
-            side.close()
+        self._sides.__exit__()
 
     @property
     def broken(self) -> dict[int, str]:
@@ -91,17 +90,17 @@ class Probes:
         """The later build's measurement and the earlier's, the operators that grew, and notes."""
         with Pairs(self._use(probe), self._use(base)) as pairs:
             self._take(pairs, base, probe, long=False)
-            new, old = pairs.merged(CANDIDATE), pairs.merged(BASELINE)
-            return new, old, *evidence.profile(pairs, new.median)
+            operators, notes = diagnostics.profile(pairs, pairs.timed(CANDIDATE).median)
+            return pairs.merged(CANDIDATE), pairs.merged(BASELINE), operators, notes
 
     def _pair(self, base: int, probe: int, long: bool) -> PairResult:
         tasks = [replace(t, budget=replace(t.budget, counts=False)) for t in map(self._use, (probe, base))]
         with self._pairs.setdefault((base, probe), Pairs(*tasks)) as pairs:
-            timing = self._take(pairs, base, probe, long and not self._figure)
-        if self._figure:
+            timing = self._take(pairs, base, probe, long and not self._metric)
+        if self._metric:
             new, old = (
-                self._figure_of(task.merged([tallies[-1].measurement]), index)
-                for task, tallies, index in zip(tasks, pairs.tallies, (probe, base), strict=True)
+                self._metric_of(task.merged([processes[-1].measurement]), index)
+                for task, processes, index in zip(tasks, pairs.processes, (probe, base), strict=True)
             )
             timing = PairResult(math.log(new / old), math.log(new / old), seconds=timing.seconds)
         names = self._builds[probe].label, self._builds[base].label
@@ -116,45 +115,44 @@ class Probes:
                 with self._blaming(base):
                     raise stop.failure from None
         for index in (base, probe):
-            self._vet(index)
+            self._verify_imports(index)
         return timing
 
     def _count(self, index: int) -> float:
         task = self._use(index)
         with self._blaming(index):
-            value = self._figure_of(replace(task, budget=replace(task.budget, max_time=0)).measure(), index)
-        self._vet(index)
+            value = self._metric_of(replace(task, budget=replace(task.budget, max_time=0)).measure(), index)
+        self._verify_imports(index)
         self._progress(f"  {self._builds[index].label}: {value:,.0f}")
         return value
 
-    def _figure_of(self, measurement: Measurement, index: int) -> float:
-        assert self._figure is not None
+    def _metric_of(self, measurement: Measurement, index: int) -> float:
+        assert self._metric is not None
         with self._blaming(index):
-            if (value := self._figure.of(measurement.metrics)) is None:
-                raise UsageError(f"this case has no figure for {self._figure.label}")
+            if (value := self._metric.of(measurement.metrics)) is None:
+                raise UsageError(f"this case has no figure for {self._metric.label}")
         return value
 
-    def _vet(self, index: int) -> None:
-        _, task, benchmark = self._sides[index]
+    def _verify_imports(self, index: int) -> None:
+        task, target = self._tasks[index]
         with self._blaming(index):
-            benchmark.verify_imports(task.imported)
+            target.verify_imports(task.imported)
 
     def _use(self, index: int) -> Task:
         if index in self.broken:
             raise Broken(index)
         with self._blaming(index):
-            if (found := self._sides.pop(index, None)) is None:
-                side = Side(self._builds[index].make(self._progress), {}, self._task.launcher)
-                found = (side, *side.task(self._task))
-        self._sides[index] = found
-        for side, _, _ in list(self._sides.values())[:-LIVE_BUILDS]:
-            side.close()  # it starts again if it is needed
-        return found[1]
+            self._sides.get(self._builds[index])  # so that it counts as used
+            if index not in self._tasks:
+                self._tasks[index] = self._sides.task(self._task, self._builds[index])
+        return self._tasks[index][0]
 
     @contextlib.contextmanager
     def _blaming(self, index: int) -> Iterator[None]:
         try:
             yield
+        except cache.CacheError:  # it is no fault of the build's
+            raise
         except (CaseFailed, UsageError) as failure:
             self._record.add("broken", [index, str(failure)])
             self._progress(f"  {self._builds[index].label} does not run: {failure}")

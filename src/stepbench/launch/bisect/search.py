@@ -18,7 +18,8 @@ from stepbench.launch.builds.layered_venv import Progress
 from stepbench.launch.task import Task
 from stepbench.verdict import bisection
 from stepbench.verdict.bisection import Broken, Suspect
-from stepbench.verdict.gate import DEFAULT_THRESHOLD, Gate, seen
+from stepbench.verdict.counts import moved
+from stepbench.verdict.gate import DEFAULT_THRESHOLD
 from stepbench.verdict.intervals import Interval
 from stepbench.verdict.limits import Limit
 
@@ -31,7 +32,7 @@ class Result:
     """Largest first. None, if the ends do not differ."""
     broken: dict[int, str] = field(default_factory=dict)
     changes: Outcome | None = None
-    """The first suspect against the build before it. Its ratio is of the figure that was searched on."""
+    """The first suspect against the build before it. Its ratio is of the metric that was searched on."""
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,11 @@ class Bisection:
         record = Record(entry.ensure(label, lambda folder: None) / "results.json")
         if done := sum(map(len, record.results.values())):
             self.progress(f"resuming, with {done} earlier results; --no-resume starts again")
-        with Probes(self.builds, self.task, self.limit.figure, record, self.progress) as probes:
+        with Probes(self.builds, self.task, self.limit.spec, record, self.progress) as probes:
             try:
-                figure = self.limit.figure
+                metric = self.limit.spec
                 result = (
-                    self._exactly(probes) if figure and figure.unit != "seconds" else self._in_pairs(probes)
+                    self._exactly(probes) if metric and metric.unit != "seconds" else self._in_pairs(probes)
                 )
             except Broken as end:
                 entry.remove()
@@ -87,7 +88,7 @@ class Bisection:
         )
         verdict = ends.verdict(threshold)
         remedy = "; to settle it, raise --against-time" if verdict == "unsure" else ""
-        return Result(f"{seen(ends)}, {verdict} at a gate of {threshold * 100:g}%{remedy}", suspects)
+        return Result(f"{ends}, {verdict} at a gate of {threshold * 100:g}%{remedy}", suspects)
 
     def _exactly(self, probes: Probes) -> Result:
         counts: dict[int, float] = {}
@@ -126,12 +127,13 @@ class Bisection:
             notes=notes,
             operators=operators,
             environment=new.work.differences(old.work),
+            counts=moved(new.metrics, old.metrics),
         )
-        return Outcome(new.name, "measured", measurement=new, comparison=Gate().inspect(comparison, new, old))
+        return Outcome(new.name, "measured", measurement=new, comparison=comparison)
 
 
 def size_of(step: Interval) -> str:
     """A count's step has no interval."""
     if math.isinf(step.ratio):
         return "up from none"
-    return seen(step) if step.low < step.high else f"{step.ratio - 1:+.1%}"
+    return str(step) if step.low < step.high else f"{step.ratio - 1:+.1%}"

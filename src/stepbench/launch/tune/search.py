@@ -11,7 +11,7 @@ from stepbench.core.results.comparison import Comparison
 from stepbench.launch.tune.batches import best_batches
 from stepbench.launch.tune.space import Move, Setting
 from stepbench.launch.tune.trials import LEAST_GAIN, Trial, Trials
-from stepbench.verdict.intervals import LOOKS
+from stepbench.verdict.intervals import INTERIM_ANALYSES
 
 # Compiling is by far the dearest trial, so it comes last, when the batch is settled.
 ORDER = ("batch_size", "precision", "quantize", "channels_last", "autotune", "threads", "optimizer")
@@ -154,7 +154,7 @@ class Search:
 
     def _compared(self, before: Setting, after: Setting, pair_seconds: float) -> Comparison | None:
         trials = self.trials
-        if (before, after) not in self._comparisons and trials.has_time(min(LOOKS) * pair_seconds):
+        if (before, after) not in self._comparisons and trials.has_time(min(INTERIM_ANALYSES) * pair_seconds):
             self._comparisons[before, after] = trials.compare(
                 after, before, DUEL_SHARE * trials.clock.seconds
             )

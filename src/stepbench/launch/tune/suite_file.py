@@ -10,7 +10,7 @@ from typing import Any
 
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
-from stepbench.store.files import write_atomically
+from stepbench.store.outputs import Kind, write_output
 
 
 def write(path: Path, selection: Selection, comments: Sequence[str]) -> None:
@@ -18,7 +18,9 @@ def write(path: Path, selection: Selection, comments: Sequence[str]) -> None:
     keys = _keys(selection, path.parent)
     params = {f"params.{json.dumps(name)}": list(values) for name, values in keys.pop("params", {}).items()}
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in (keys | params).items()]
-    write_atomically(path, "\n".join([*(f"# {each}" for each in comments), *lines, ""]).encode())
+    write_output(
+        path, Kind.TUNED_SUITE, "\n".join([*(f"# {each}" for each in comments), *lines, ""]).encode()
+    )
 
 
 def command(selection: Selection) -> list[str]:

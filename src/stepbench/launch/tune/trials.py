@@ -15,12 +15,12 @@ from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE
 from stepbench.core.results.run import Outcome
-from stepbench.launch.ab.against import Against
+from stepbench.launch.ab.abtest import ABTest
 from stepbench.launch.ab.pairs import BaselineFailed, Pairs
-from stepbench.launch.sweep import Sweep
 from stepbench.launch.task import Task
 from stepbench.launch.tune.bounds import Bound
 from stepbench.launch.tune.space import Setting, Space
+from stepbench.launch.workers.launcher import Launcher
 from stepbench.verdict.gate import Gate
 from stepbench.verdict.limits import TIME, Limit
 
@@ -63,7 +63,7 @@ class Watcher(Protocol):
 
     def tried(self, trial: Trial) -> None: ...
 
-    def compared(self, ours: Setting, theirs: Setting, outcome: Outcome) -> None: ...
+    def compared(self, candidate: Setting, baseline: Setting, outcome: Outcome) -> None: ...
 
 
 class Clock:
@@ -83,10 +83,16 @@ class Clock:
 
 class Trials:
     def __init__(
-        self, sweep: Sweep, space: Space, bounds: Sequence[Bound], clock: Clock, watcher: Watcher
+        self,
+        launcher: Launcher,
+        budget: Budget,
+        space: Space,
+        bounds: Sequence[Bound],
+        clock: Clock,
+        watcher: Watcher,
     ) -> None:
         self.space, self.bounds, self.clock, self.watcher = space, bounds, clock, watcher
-        self._sweep = sweep
+        self._launcher, self._budget = launcher, budget
         self.known: dict[Setting, Trial] = {}
         self.vetoes: list[Callable[[Setting], bool]] = []
         """What confirming has ruled out."""
@@ -115,38 +121,39 @@ class Trials:
         """In a fresh worker. It replaces what was known of that setting."""
         self.watcher.starting(what, setting)
         start, task = self.clock.spent, self.task(setting, budget)
-        outcome = self._vetted(setting, self._sweep.outcome(task.case.name, task))
+        outcome = self._vetted(setting, task.outcome())
         found = outcome.measurement
         loads = tuple(bound.load(found.metrics) if found else math.inf for bound in self.bounds)
         trial = self.known[setting] = Trial(setting, outcome, loads, self.clock.spent - start)
         self.watcher.tried(trial)
         return trial
 
-    def glance(self, ours: Setting, theirs: Setting) -> tuple[float, float] | None:
-        """From one pair of processes that take turns: our speed over theirs, and what the pair cost."""
-        self.watcher.starting("comparing", ours)
+    def glance(self, candidate: Setting, baseline: Setting) -> tuple[float, float] | None:
+        """From one pair of processes that take turns: our speed over baseline, and what the pair cost."""
+        self.watcher.starting("comparing", candidate)
         with (
             contextlib.suppress(CaseFailed, BaselineFailed, UsageError),
             self._until_deadline(),
-            Pairs(self.task(ours), self.task(theirs)) as pairs,
+            Pairs(self.task(candidate), self.task(baseline)) as pairs,
         ):
             timing = pairs.take(long=False)
             return math.exp(-timing.typical), timing.seconds
         return None
 
-    def compare(self, ours: Setting, theirs: Setting, seconds: float) -> Comparison | None:
+    def compare(self, candidate: Setting, baseline: Setting, seconds: float) -> Comparison | None:
         """An A/B run of the time per item. None if a side failed."""
-        self.watcher.starting("comparing", ours)
-        against = Against("", Gate((Limit(TIME, LEAST_GAIN),)), seconds, time_only=True)
-        outcome = against.run(self.task(ours), self.task(theirs))
-        self.watcher.compared(ours, theirs, outcome)
+        self.watcher.starting("comparing", candidate)
+        gate = Gate((Limit(TIME, LEAST_GAIN),))
+        test = ABTest("", gate, seconds, check_outputs=False, is_verdict=False)
+        outcome = gate.decide(test.run(self.task(candidate), self.task(baseline)))
+        self.watcher.compared(candidate, baseline, outcome)
         return outcome.comparison if outcome.comparison and outcome.comparison.ratio else None
 
     def task(self, setting: Setting, budget: Budget | None = None) -> Task:
-        case, budget = self.space.case(setting), budget or self._sweep.plan.budget
+        case, budget = self.space.case(setting), budget or self._budget
         if case.latency and not budget.min_rounds:  # it would otherwise take the steps of p99
             budget = replace(budget, min_rounds=STEPS_FOR_PERCENTILE[50])
-        return Task(self._sweep.launcher, self.space.spec, case, replace(budget, counts=False))
+        return Task(self._launcher, self.space.spec, case, replace(budget, counts=False))
 
     def _vetted(self, setting: Setting, outcome: Outcome) -> Outcome:
         """Some warnings mean that a throughput must not be ranked."""
@@ -167,7 +174,7 @@ class Trials:
     @contextlib.contextmanager
     def _until_deadline(self) -> Iterator[None]:
         """One slow compilation must not take the time that confirming needs."""
-        launcher, usual = self._sweep.launcher, self._sweep.launcher.timeout
+        launcher, usual = self._launcher, self._launcher.timeout
         launcher.timeout = min(usual, max(self.clock.left, 0) + 1)
         try:
             yield

@@ -9,7 +9,7 @@ from stepbench.core.cases.budget import Budget
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE
 from stepbench.launch import signals
-from stepbench.launch.ab import evidence
+from stepbench.launch.ab import diagnostics
 from stepbench.launch.ab.pairs import Pairs
 from stepbench.launch.tune.search import Search, Step
 from stepbench.launch.tune.space import Setting
@@ -100,17 +100,17 @@ class Tuner:
     def _check_answer(self, setting: Setting) -> str:
         """Both sides are eager, since each trial holds a compiled model against that."""
         if not self._check_outputs:
-            return "the outputs were not compared (--no-check-outputs)"
+            return diagnostics.NOT_ASKED.text
         trials = self._trials
         trials.watcher.starting("checking the output of", setting)
-        ours = setting.moved({"backend": "eager"}).at(min(setting.batch_size, self._default.batch_size))
-        exact = ours.moved({"precision": "fp32", "quantize": None})
-        try:
-            return evidence.check_answer(Pairs(trials.task(ours), trials.task(exact)))
-        except evidence.WrongAnswer as wrong:
+        candidate = setting.moved({"backend": "eager"}).at(min(setting.batch_size, self._default.batch_size))
+        exact = candidate.moved({"precision": "fp32", "quantize": None})
+        answer = diagnostics.check_answer(Pairs(trials.task(candidate), trials.task(exact)))
+        if answer.wrong:
             loss = setting.precision, setting.quantize
             trials.vetoes.append(lambda each: (each.precision, each.quantize) == loss)
-            raise Rejected(f"against fp32, {wrong}") from None
+            raise Rejected(f"against fp32, {answer.text}")
+        return answer.text
 
     def _check_bounds(self, candidate: Trial) -> Trial:
         trials, setting = self._trials, candidate.setting

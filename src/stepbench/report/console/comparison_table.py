@@ -2,79 +2,96 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
-from stepbench.core.results.comparison import VERDICTS, Comparison
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.run import Outcome
 from stepbench.report import blocks
+from stepbench.report.console.results_table import HEADLINES
 from stepbench.report.grouping import grouped
 from stepbench.report.numbers import UNKNOWN, change, counted, duration
 from stepbench.report.table import Table
 
+OF_CONCERN = ("slower", "missing", "incomparable")
 Compared = list[tuple[Outcome, Comparison]]
 
 
-def comparison(outcomes: Sequence[Outcome], markdown: bool = False, footer: Sequence[str] = ()) -> list[str]:
+def comparison(
+    outcomes: Sequence[Outcome],
+    overall: Comparison | None = None,
+    verbose: bool = False,
+    markdown: bool = False,
+) -> list[str]:
+    """Unless it is `verbose`, a case that gives no cause for concern has only its row."""
     compared = [(outcome, outcome.comparison) for outcome in outcomes if outcome.comparison]
-    parts: list[blocks.Block] = [_baselines(compared), _table(compared), _notes(compared)]
-    for outcome, each in compared:
-        if each.counts:
-            parts.append([f"counts that moved in {outcome.name}:", *(f"  {line}" for line in each.counts)])
-        if each.operators:
-            parts.append(_operators(outcome.name, each))
-    parts.append([f"FAILED {outcome.name}: {why}" for outcome, each in compared for why in each.failures])
-    counts = Counter(each.verdict for _, each in compared)
-    verdicts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
-    parts.append([*([f"verdicts: {verdicts}"] if verdicts else []), *footer])
+    detailed = [
+        (outcome, case)
+        for outcome, case in compared
+        if verbose or case.failures or case.verdict in OF_CONCERN
+    ]
+    parts: list[blocks.Block] = [_baselines(compared), _table(compared), _notes(compared, detailed)]
+    for outcome, case in detailed:
+        if case.counts:
+            parts.append([f"counts that moved in {outcome.name}:", *(f"  {line}" for line in case.counts)])
+        if case.operators:
+            parts.append(_operators(outcome.name, case))
+    failed = [
+        *((outcome.name, case) for outcome, case in compared),
+        *([("overall", overall)] if overall else []),
+    ]
+    parts.append([f"FAILED {name}: {why}" for name, case in failed for why in case.failures])
     return blocks.render(parts, markdown)
 
 
-def interval(each: Comparison) -> str:
-    return UNKNOWN if each.low is None or each.high is None else f"{change(each.low)} to {change(each.high)}"
+def interval(case: Comparison) -> str:
+    return UNKNOWN if case.low is None or case.high is None else f"{change(case.low)} to {change(case.high)}"
 
 
 def _baselines(compared: Compared) -> list[str]:
     lines = []
     for baseline, own in grouped(
-        (each for _, each in compared if each.baseline), lambda c: c.baseline
+        (case for _, case in compared if case.baseline), lambda c: c.baseline
     ).items():
-        changes = dict.fromkeys(line for each in own for line in each.environment)
+        changes = dict.fromkeys(line for case in own for line in case.environment)
         lines += [f"baseline: {baseline}", *(f"  {line}" for line in changes)]
     return lines
 
 
 def _table(compared: Compared) -> Table:
-    several = len({each.baseline for _, each in compared if each.baseline}) > 1
+    several = len({case.baseline for _, case in compared if case.baseline}) > 1
     rows = [
         (
             outcome.name,
-            duration(each.baseline_median),
+            duration(case.baseline_median),
             _now(outcome),
-            f"{each.ratio:.3f}" if each.ratio else UNKNOWN,
-            interval(each),
-            each.verdict,
-            "FAILED" if each.failures else "",
-            (each.baseline or "").partition("_")[0] if several else "",
+            f"{case.ratio:.3f}" if case.ratio else UNKNOWN,
+            interval(case),
+            case.verdict,
+            "FAILED" if case.failures else "",
+            (case.baseline or "").partition("_")[0] if several else "",
+            *(cell(outcome.measurement) if outcome.measurement else UNKNOWN for cell in HEADLINES.values()),
         )
-        for outcome, each in compared
+        for outcome, case in compared
     ]
-    return Table(("case", ">baseline", ">now", ">ratio", ">interval", "verdict", "gate", "run"), rows)
+    headers = ("case", ">baseline", ">now", ">ratio", ">interval", "verdict", "gate", "run")
+    return Table((*headers, *HEADLINES), rows, essential=len(headers))
 
 
 def _now(outcome: Outcome) -> str:
     """The time that the ratio is of, which is a mean where steps stall. That of a wrong answer is no result."""
-    found, each = outcome.measurement, outcome.comparison
-    if not found or outcome.status != "measured":
+    result, case = outcome.measurement, outcome.comparison
+    if not result or outcome.status != "measured":
         return outcome.status
-    judged = each and each.ratio and each.baseline_median and each.ratio * each.baseline_median
-    return duration(judged or found.step_seconds)
+    judged = case and case.ratio and case.baseline_median and case.ratio * case.baseline_median
+    return duration(judged or result.step_seconds)
 
 
-def _notes(compared: Compared) -> list[str]:
-    notes = grouped(
-        ((note, outcome.name) for outcome, each in compared for note in each.notes), lambda p: p[0]
-    )
+def _notes(compared: Compared, detailed: Compared) -> list[str]:
+    pairs = [(note, outcome.name) for outcome, case in detailed for note in case.notes]
+    pairs += [
+        (f"to settle it, {case.remedy}", o.name) for o, case in compared if case.remedy and not case.failures
+    ]
+    notes = grouped(pairs, lambda pair: pair[0])
     if len(compared) == 1:
         return [f"note: {note}" for note in notes]
     return [
@@ -83,7 +100,7 @@ def _notes(compared: Compared) -> list[str]:
     ]
 
 
-def _operators(name: str, each: Comparison) -> Table:
+def _operators(name: str, case: Comparison) -> Table:
     rows = [
         (
             row["name"],
@@ -94,7 +111,7 @@ def _operators(name: str, each: Comparison) -> Table:
             duration(row["seconds_after"]),
             "+" + duration(row["seconds_after"] - row["seconds_before"]),
         )
-        for row in each.operators
+        for row in case.operators
     ]
     headers = ("operator", ">calls", ">before", ">after", ">change")
     return Table(headers, rows, title=f"where the time went in {name}, per step:")

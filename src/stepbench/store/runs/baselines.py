@@ -21,7 +21,7 @@ class Baseline:
     measurement: Measurement
     run: Run
     anchor: Callable[[], Baseline | None] = lambda: None
-    """The first or last accepted result of this case."""
+    """The last accepted result of this case, unless this is that."""
 
     @property
     def label(self) -> str:
@@ -41,7 +41,7 @@ class Baselines:
     saved: Sequence[Saved]
     """Newest first."""
     implicit: bool = False
-    """They are the latest good results in a storage, where each card has its own. Named runs serve any card."""
+    """They are the latest good results in a storage, where each device has its own. Named runs serve any device."""
     named_files: frozenset[Path] = field(default_factory=frozenset)
     held: int = 0
     """How many cases failed a gate, and so keep their baselines whatever is saved without one."""

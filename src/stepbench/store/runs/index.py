@@ -17,7 +17,7 @@ import msgspec
 from stepbench.core.cases.device import Device
 from stepbench.core.errors import UsageError
 from stepbench.core.results.run import FORMAT
-from stepbench.core.results.work import WORK_FIELDS
+from stepbench.core.results.work import CASE_FIELDS
 from stepbench.store import files
 from stepbench.store.format.reader import read_run
 from stepbench.store.runs.storage import Storage, number_of
@@ -27,7 +27,7 @@ Effect = Literal["offer", "pass", "accept", "release", "fail", "drop"]
 
 _Info: Any = msgspec.defstruct(
     "_Info",
-    [(key, Any, None) for key in (*WORK_FIELDS, "device", "device_name", "device_hardware", "comparison")],
+    [(key, Any, None) for key in (*CASE_FIELDS, "device", "device_name", "device_hardware", "comparison")],
 )
 
 
@@ -37,29 +37,35 @@ class _Benchmark(msgspec.Struct):
     extra_info: _Info | None = None
 
 
-class _Judged(msgspec.Struct):
+class _Compared(msgspec.Struct):
     verdict: str = ""
     ratio: float | None = None
     threshold: float | None = None
     baseline: str | None = None
     gated: bool | None = None
     failures: list[str] | None = None
+    baseline_drift: float | None = None
 
     @property
     def in_doubt(self) -> bool:
         """As a baseline, it would let a slowdown through on the next run."""
-        over = self.gated and self.ratio and self.threshold and self.ratio > 1 + self.threshold
-        return self.verdict == "slower" or bool(over)
+        worst = max(self.ratio or 0, self.baseline_drift or 0)
+        return self.verdict == "slower" or bool(self.gated and self.threshold and worst > 1 + self.threshold)
 
 
 class _Listed(msgspec.Struct):
     name: str
     status: str
-    comparison: _Judged | None = None
+    comparison: _Compared | None = None
+
+
+class _Gate(msgspec.Struct):
+    limits: list[Any] = []
 
 
 class _Options(msgspec.Struct):
     against: Any = None
+    gate: _Gate | None = None
 
 
 class _Own(msgspec.Struct):
@@ -68,7 +74,7 @@ class _Own(msgspec.Struct):
     complete: bool | None = True
     gate_failed: bool | None = False
     accepted: bool | None = False
-    overall: _Judged | None = None
+    overall: _Compared | None = None
     options: _Options | None = None
 
 
@@ -83,12 +89,13 @@ class Entry(msgspec.Struct, array_like=True):
     mode: str = ""
     kind: str = ""
     """Its precision and device type."""
-    card: str = ""
+    device: str = ""
     hardware: str = ""
-    work: str = ""
+    settings: str = ""
+    """Those of its axes that its name may not show."""
     file: str = ""
     anchor: str = ""
-    """The first or last accepted run with this work."""
+    """The last run that was accepted, or saved without a gate."""
 
     @property
     def family(self) -> tuple[str, str, str]:
@@ -103,9 +110,9 @@ class _Event(msgspec.Struct):
 
 class BaselineIndex(msgspec.Struct):
     entries: dict[str, Entry] = {}
-    """Oldest first, and one for each name and card."""
+    """Oldest first, and one for each name, device and settings."""
     holds: dict[str, set[str]] = {}
-    """For each family on each card, the cases that failed a gate and have not passed one since."""
+    """For each family on each device, the cases that failed a gate and have not passed one since."""
     read: int = 0
     digest: str = ""
     """Of the names, sizes and times of the first `read` files."""
@@ -132,30 +139,27 @@ class BaselineIndex(msgspec.Struct):
     def _apply(self, event: _Event, file: str) -> None:
         entry, effect = event.entry, event.effect
         if effect == "drop":
-            for key, old in list(self.entries.items()):
-                if old.name == entry.name and Path(old.file).name == event.baseline:
-                    del self.entries[key]
-                    self.holds.pop(_group(old), None)
+            named = {key: old for key, old in self.entries.items() if old.name == entry.name}
+            devices = {old.device for old in named.values() if Path(old.file).name == event.baseline}
+            for key in (key for key, old in named.items() if old.device in devices):
+                self.holds.pop(_group(self.entries.pop(key)), None)
         elif effect == "fail":
             known = [
                 old for old in self.entries.values() if entry.name == old.name or entry.family == old.family
             ]
-            for each in [entry] if known and entry.card else known:
+            for each in [entry] if known and entry.device else known:
                 self.holds.setdefault(_group(each), set()).add(entry.name)
         else:
             held = self.holds.pop(_group(entry), set())
             if held := {"accept": set(), "offer": held}.get(effect, held - {entry.name}):
                 self.holds[_group(entry)] = held
             if effect != "release" and not (effect == "offer" and held):
-                self._adopt(entry, file, anchors=effect == "accept")
+                self._adopt(entry, file, passed=effect == "pass")
 
-    def _adopt(self, entry: Entry, file: str, anchors: bool) -> None:
-        key = f"{entry.name} on {entry.card} {entry.hardware}"
+    def _adopt(self, entry: Entry, file: str, passed: bool) -> None:
+        key = f"{entry.name} on {entry.device} {entry.hardware} with {entry.settings}"
         old = self.entries.pop(key, None)
-        entry.file, entry.anchor = (
-            file,
-            old.anchor if old and old.work == entry.work and not anchors else file,
-        )
+        entry.file, entry.anchor = file, old.anchor if old and passed else file
         self.entries[key] = entry
 
 
@@ -176,11 +180,11 @@ def _order(path: Path) -> tuple[int, bool, int]:
 
 
 def _digest(marks: Sequence[str]) -> str:
-    return hashlib.sha256(repr((FORMAT, WORK_FIELDS, marks)).encode()).hexdigest()
+    return hashlib.sha256(repr((FORMAT, CASE_FIELDS, marks)).encode()).hexdigest()
 
 
 def _group(entry: Entry) -> str:
-    return " ".join((*entry.family, entry.card))
+    return " ".join((*entry.family, entry.device))
 
 
 def _outline_of(document: Any) -> _Outline:
@@ -203,35 +207,37 @@ def _events_in(path: Path) -> Sequence[_Event]:
 
 def _events(outline: _Outline) -> Iterator[_Event]:
     own = outline.stepbench
-    # An A/B run's gate is about its other side, and says nothing of a saved baseline.
+    # An A/B run's gate is about its own baseline, and says nothing of a saved one.
     gates = not (own.options and own.options.against)
     listed = {each.name for each in own.outcomes}
+    # A plain test's verdict is not saved, and the run fails if that does.
+    plain = _Compared(gated=bool(own.options and own.options.gate and own.options.gate.limits))
     for each in own.outcomes:
-        if (judged := each.comparison) and own.accepted and each.status == "skipped":
-            yield _Event("drop", Entry(each.name), judged.baseline)
-        elif judged and judged.failures and gates:
+        if (compared := each.comparison) and own.accepted and gates and each.status == "skipped":
+            yield _Event("drop", Entry(each.name), compared.baseline)
+        elif compared and compared.failures and gates:
             yield _Event("fail", Entry(each.name))
     for benchmark in outline.benchmarks:
         info = benchmark.extra_info or _Info()
         ours = benchmark.name in listed or benchmark.fullname in listed
-        judged = msgspec.convert((ours and info.comparison) or {}, _Judged)
+        compared = msgspec.convert(info.comparison or {}, _Compared) if ours else plain
         name = benchmark.name if benchmark.name in listed else benchmark.fullname or benchmark.name
-        if effect := _effect(own, judged, gates):
+        if effect := _effect(own, compared, gates):
             yield _Event(effect, _entry(name, info) if ours else Entry(name))
 
 
-def _effect(own: _Own, judged: _Judged, gates: bool) -> Effect | None:
-    if gates and (judged.failures or (own.overall and own.overall.failures and judged.ratio)):
+def _effect(own: _Own, compared: _Compared, gates: bool) -> Effect | None:
+    if gates and (compared.failures or (own.overall and own.overall.failures and compared.ratio)):
         return "fail"
     if own.gate_failed or own.complete is False:
         return None
-    if own.accepted:
+    if own.accepted and gates:
         return "accept"
-    return None if judged.in_doubt else "pass" if judged.gated and gates else "offer"
+    return None if compared.in_doubt else "pass" if compared.gated and gates else "offer"
 
 
 def _entry(name: str, info: Any) -> Entry:
     kind = f"{info.precision} {Device.parse(str(info.device)).type}"
-    card = str(info.device_name), str(info.device_hardware)
-    work = repr([getattr(info, key) or None for key in WORK_FIELDS if key != "latency"])
-    return Entry(name, str(info.model or ""), str(info.mode or ""), kind, *card, work)
+    device = str(info.device_name), str(info.device_hardware)
+    settings = repr([getattr(info, key) or None for key in CASE_FIELDS if key != "latency"])
+    return Entry(name, str(info.model or ""), str(info.mode or ""), kind, *device, settings)

@@ -1,4 +1,4 @@
-"""What an A/B run asks of both sides besides their times: the answer, and where the time went."""
+"""What an A/B run asks of both sides besides their times: the answer, where the time went, whose files ran."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ import contextlib
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from stepbench.core.errors import CaseFailed, UsageError
+from stepbench.core.phrases import some_of
 from stepbench.core.results.comparison import OperatorChange
 from stepbench.launch.ab.pairs import BASELINE, CANDIDATE, LONG_STEPS, SIDES, Pairs, alone, briefly
+from stepbench.launch.builds import cache
+from stepbench.launch.task import Task
 from stepbench.launch.workers.process import Worker
 from stepbench.verdict import operators
 from stepbench.verdict.operators import Table
@@ -22,12 +26,21 @@ MOST_PROFILE_STEPS = 20
 FINEST_FIRST = ("fp64", "fp32", "tf32", "amp", "fp16", "amp_bf16", "bf16")
 
 
-class WrongAnswer(Exception):
-    pass
+MOST_PLACES = 3
 
 
-def check_answer(pairs: Pairs) -> str:
-    """A note, unless the answers differ. A check that cannot be made is no failure."""
+@dataclass(frozen=True)
+class AnswerCheck:
+    text: str
+    compared: bool = False
+    wrong: bool = False
+
+
+NOT_ASKED = AnswerCheck("the outputs were not compared (--no-check-outputs)")
+
+
+def check_answer(pairs: Pairs) -> AnswerCheck:
+    """A check that cannot be made is no failure."""
     result = None
     if pairs.alive:
         # A second copy may not fit beside the timed ones, and a model's file may not bear being run twice.
@@ -38,26 +51,24 @@ def check_answer(pairs: Pairs) -> str:
             pairs.release()
             result = _compare_answers(pairs, lambda side: alone(pairs.tasks[side]).worker())
     except (CaseFailed, UsageError) as failure:
-        return f"the outputs were not compared: {failure}"
-    if result["problem"]:
-        raise WrongAnswer(
-            f"the two sides give different answers: {result['problem']}; "
-            "if that is meant, add --no-check-outputs"
-        )
+        return AnswerCheck(f"the outputs were not compared: {failure}")
+    if problem := result["problem"]:
+        text = f"the two sides give different answers: {problem}; if that is meant, add --no-check-outputs"
+        return AnswerCheck(text, compared=True, wrong=True)
     if result["unchecked"]:
-        return f"the outputs were not compared: {result['unchecked']}"
-    return f"the outputs agree (relative error {result['error']:.1g})"
+        return AnswerCheck(f"the outputs were not compared: {result['unchecked']}")
+    return AnswerCheck(f"the outputs agree (relative error {result['error']:.1g})", compared=True)
 
 
 def _compare_answers(pairs: Pairs, worker_of: Callable[[int], AbstractContextManager[Worker]]) -> Any:
-    ours, theirs = map(alone, pairs.tasks)
-    precision = max(ours.case.precision, theirs.case.precision, key=FINEST_FIRST.index)
+    candidate, baseline = map(alone, pairs.tasks)
+    precision = max(candidate.case.precision, baseline.case.precision, key=FINEST_FIRST.index)
     with tempfile.TemporaryDirectory(prefix="stepbench-") as folder:
         shared = {"path": str(Path(folder) / "answer.pt"), "precision": precision}
         with worker_of(CANDIDATE) as worker:
-            worker.call("export_answer", job=ours.job, **shared)
+            worker.call("export_answer", job=candidate.job, **shared)
         with worker_of(BASELINE) as worker:
-            return worker.call("compare_answer", job=theirs.job, **shared)
+            return worker.call("compare_answer", job=baseline.job, **shared)
 
 
 def profile(
@@ -80,4 +91,34 @@ def profile(
                     tables[side].extend(worker.call("operators", **asked) for _ in range(PROFILE_TURNS))
     except CaseFailed as failure:
         return [], [f"the profile failed: {failure.reason}"]
-    return operators.explain(tables[BASELINE], tables[CANDIDATE], step_seconds * (1 - 1 / ratio))
+    rows, notes = operators.explain(tables[BASELINE], tables[CANDIDATE], step_seconds * (1 - 1 / ratio))
+    if any(row.get("host_only") for side in tables for table in side for row in table.values()):
+        notes.append("the GPU could not be traced, so the operators' times are the host's")
+    return rows, notes
+
+
+def imports(candidate: Task, baseline: Task) -> list[str]:
+    """Which of the user's files only one side ran."""
+    new, old = candidate.imported - baseline.imported, baseline.imported - candidate.imported
+    return [f"the candidate imported {_places(new)}; the baseline {_places(old)}"] if new or old else []
+
+
+def _places(files: set[str]) -> str:
+    """A package stands for its files."""
+    names = sorted({_short(_package_of(Path(file))) for file in files})
+    return some_of(names, MOST_PLACES) if names else "no file of its own"
+
+
+def _package_of(path: Path) -> Path:
+    while path != path.parent and (path.parent / "__init__.py").exists():
+        path = path.parent
+    return path
+
+
+def _short(path: Path) -> str:
+    if path.is_relative_to(cache.root()):  # an entry, its tree, and then the file
+        return str(Path("<checkout>", *path.relative_to(cache.root()).parts[2:]))
+    for base, name in ((Path.cwd().resolve(), ""), (Path.home(), "~")):
+        if base in path.parents:
+            return str(name / path.relative_to(base))
+    return str(path)

@@ -5,20 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.run import Outcome
+from stepbench.launch.tune.bounds import Bound
+from stepbench.launch.tune.search import Step
+from stepbench.launch.tune.space import Setting
+from stepbench.launch.tune.trials import Trial, Trials
+from stepbench.launch.tune.tuner import Result
 from stepbench.report.blocks import Block
 from stepbench.report.numbers import BY_UNIT, counted, figure
 from stepbench.report.table import Table
-
-if TYPE_CHECKING:
-    from stepbench.launch.tune.bounds import Bound
-    from stepbench.launch.tune.search import Step
-    from stepbench.launch.tune.space import Setting
-    from stepbench.launch.tune.trials import Trial, Trials
-    from stepbench.launch.tune.tuner import Result
 
 SWITCHES = {"channels_last": "channels-last", "autotune": "autotuning"}
 UNSET = {"quantize": "no quantisation", "compile_mode": "the default compile mode"}
@@ -68,13 +66,13 @@ def trial_line(trial: Trial, bounds: Sequence[Bound]) -> str:
     return f"{phrase(trial.setting)}: {', '.join(parts)}"
 
 
-def comparison_line(ours: Setting, theirs: Setting, outcome: Outcome) -> str:
+def comparison_line(candidate: Setting, baseline: Setting, outcome: Outcome) -> str:
     found = outcome.comparison
     if found and found.ratio:
         seen = f"{gain(found)}, {found.verdict}"
     else:
         seen = outcome.reason or "; ".join([*found.failures, *found.notes] if found else [])
-    return f"A/B, {_words(ours.changes_from(theirs))} against {_words(theirs.changes_from(ours))}: {seen}"
+    return f"A/B, {_words(candidate.changes_from(baseline))} against {_words(baseline.changes_from(candidate))}: {seen}"
 
 
 def bounds_phrase(bounds: Sequence[Bound]) -> str:
