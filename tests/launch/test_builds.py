@@ -239,7 +239,7 @@ def test_a_commit_runs_its_own_benchmark_or_else_ours(tree):
     commit(tree, {"models/added.py": BUILD, "tests/test_a.py": "def test_old(): ...\ndef test_added(): ..."})
     built = make("git:HEAD~1")
     checkout = built.paths.checkout
-    own = built.benchmark(ModelSpec("old", str(tree / "models/old.py")))
+    own = built.benchmark(ModelSpec("old", str(tree / "models/old.py")), FakeLauncher())
     assert (own.spec.path, own.spec.revision, own.notes) == (str(checkout / "models/old.py"), 7, ())
 
     def function(name):
@@ -251,7 +251,10 @@ def test_a_commit_runs_its_own_benchmark_or_else_ours(tree):
 
     own = function("test_old").spec
     assert (own.path, own.import_paths) == (str(checkout / "tests/test_a.py"), (str(checkout),))
-    for lent in (function("test_added"), built.benchmark(ModelSpec("added", str(tree / "models/added.py")))):
+    for lent in (
+        function("test_added"),
+        built.benchmark(ModelSpec("added", str(tree / "models/added.py")), FakeLauncher()),
+    ):
         assert Path(lent.spec.path).is_relative_to(checkout) and "has no benchmark" in lent.notes[0]
         assert lent.explain(CaseFailed("error", "ImportError")).status == "skipped"
     assert function("test_added").spec.module == f"tests.{Path(function('test_added').spec.path).stem}"
@@ -280,7 +283,7 @@ def test_a_worker_tells_whether_a_commit_has_a_benchmark(tree):
 @pytest.mark.parametrize(
     ("file", "imported", "verdict", "words"),
     [
-        ("models/old.py", "theirs", "slower", "the other side "),
+        ("models/old.py", "theirs", "slower", "; the baseline <checkout>"),
         ("models/old.py", "ours", "incomparable", "it loaded net.py from the working tree"),
         ("models/added.py", "theirs", "slower", "ran on the baseline's code"),
         ("fresh/added.py", "ours", "incomparable", "it loaded net.py from the working tree"),

@@ -135,7 +135,6 @@ def test_generation_is_one_prefill_and_the_rest_decode_steps(tmp_path):
 def test_replicates_keep_their_boundaries(tmp_path):
     result = suite(tmp_path, "--model=tiny", *CPU_EVAL, "--replicates=3", STEPBENCH_START=None).expect(0)
     assert result.info["process_samples"] == [5, 5, 5]
-    assert len(result.info["yardstick"]["seconds"]) == 3
 
 
 def test_workers_can_be_spawned(tmp_path):

@@ -71,19 +71,6 @@ class Catalog:
             raise UsageError(f"{part!r} is part of {len(names)} names: {some_of(names, 8)}")
         return names[0]
 
-    def expect(self, name: str, mode: str) -> None:
-        """Keep a place for a case that a baseline measured, so that a gate notices if it has gone."""
-        if name.partition(":")[0] in self.hubs or mode not in MODES:
-            return
-        gone = ModelSpec(
-            name, "", modes=(), problem=f"there is no longer a model called {name} (--models-dir?)"
-        )
-        spec = self.models.get(name.lower(), gone)
-        if spec.problem or not spec.allows(mode):
-            self.models[name.lower()] = replace(
-                spec, modes=tuple(dict.fromkeys((*spec.modes, mode))), dropped=(*spec.dropped, mode)
-            )
-
     def _from_hub(self, prefix: str, name: str) -> ModelSpec:
         if not name:
             raise UsageError(f"{prefix}: needs a name after the colon")

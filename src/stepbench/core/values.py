@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from stepbench.core.cases.device import DEVICE_TYPES
 from stepbench.core.errors import UsageError
 
+DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu")
 SYNONYMS = {
     **dict.fromkeys(("half", "float16"), "fp16"),
     **dict.fromkeys(("float", "single", "float32"), "fp32"),

@@ -144,10 +144,3 @@ def check_writable(folder: Path) -> None:
             file.flush()
     except OSError as error:
         raise UsageError(f"cannot write in the folder {folder}: {error.strerror}") from None
-
-
-def check_destination(path: Path) -> None:
-    if path.is_dir():
-        raise UsageError(f"cannot write {path}: it is a folder")
-    if path.is_file() or not path.exists():
-        check_writable(path.resolve().parent)

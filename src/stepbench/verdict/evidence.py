@@ -42,8 +42,6 @@ class Evidence:
 def changed_work(new: Measurement, old: Measurement, intended: Collection[str] = ()) -> str | None:
     """A model may gain or lose weights: what that costs is the question. Its inputs and settings must stay."""
     ignored = {"parameters", *intended}
-    if None in (new.work.items_per_step, old.work.items_per_step):
-        ignored.add("items_per_step")
     changes = new.work.without(*ignored).differences(old.work.without(*ignored))
     return f"the work differs from the baseline's: {', '.join(changes)}" if changes else None
 

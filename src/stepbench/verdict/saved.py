@@ -95,7 +95,8 @@ def compare_runs(old: Run, new: Run, gate: Gate) -> Run:
     matched = {baseline.measurement.name for baseline in comparator.matches.values()}
     missing = [
         comparator.compared(
-            Outcome(result.name, "not-run", "it is not in the new run"), Baseline(result, old)
+            Outcome(result.name, "not-run", "it is not in the new run"),
+            Baseline(result, old.origin_of(result.name)),
         )
         for result in old.measurements
         if result.name not in matched

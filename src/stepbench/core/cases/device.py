@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu")
-
 
 @dataclass(frozen=True)
 class Device:

@@ -81,7 +81,8 @@ def _commit(saved: Evidence, old: Run, new: Run, command: str | None) -> Commit:
 def _changed_packages(old: Environment, new: Environment) -> list[str]:
     """Those that have changed or gone. One that was added since cannot have been part of the baseline."""
     was, now = ({canonicalize_name(k): v for k, v in (side.packages or {}).items()} for side in (old, new))
-    changed = {name for name in was if was[name] != now.get(name)} - {"stepbench"}
+    builds = {name: (version, version.partition("+")[0]) for name, version in now.items()}
+    changed = {name for name in was if was[name] not in builds.get(name, ())} - {"stepbench"}
     with contextlib.suppress(UsageError):  # the versions of the repository's own may follow the commit
         if changed and (tree := Repository.here().tree):
             changed -= {canonicalize_name(own.name) for own, _, _ in PathMap(tree, tree).installed()}

@@ -44,7 +44,7 @@ class BuildEnvironment:
             merged["PYTHONPATH"] += os.pathsep + self.variables["PYTHONPATH"]
         return Launcher(self.python, merged, timeout)
 
-    def benchmark(self, spec: ModelSpec, launcher: Launcher | None = None) -> BuildTarget:
+    def benchmark(self, spec: ModelSpec, launcher: Launcher) -> BuildTarget:
         """`launcher` is this build's."""
         return BuildTarget(spec)
 

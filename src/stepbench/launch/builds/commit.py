@@ -96,7 +96,7 @@ class Checkout(BuildEnvironment):
                 script.chmod(0o755)
         return BuildEnvironment(str(script), self.variables).launcher(variables, timeout)
 
-    def benchmark(self, spec: ModelSpec, launcher: Launcher | None = None) -> BuildTarget:
+    def benchmark(self, spec: ModelSpec, launcher: Launcher) -> BuildTarget:
         """The commit's own version of it, or else the candidate's, on the commit's code."""
         path, paths = Path(spec.path).resolve(), self.paths
         roots = tuple(root for folder in spec.import_paths for root in paths.roots(folder))
@@ -122,7 +122,7 @@ class Checkout(BuildEnvironment):
         borrowed = path.parent if paths.holds(path) else path
         return CommitTarget(spec, (note,), checkout=self, borrowed=borrowed)
 
-    def _own_version(self, spec: ModelSpec, launcher: Launcher | None) -> ModelSpec | None:
+    def _own_version(self, spec: ModelSpec, launcher: Launcher) -> ModelSpec | None:
         """If the commit's file is broken it is still the commit's own, so that the failure is reported."""
         path = Path(spec.path)
         if spec.function == ModelSpec.function and not spec.module and ":" not in spec.name:
@@ -137,8 +137,7 @@ class Checkout(BuildEnvironment):
         if spec not in self._has_benchmark:
             self._has_benchmark[spec] = True
             # Only an import can tell: it may be inherited, or be a plain test of the same name.
-            with contextlib.suppress(CaseFailed, UsageError), contextlib.ExitStack() as own_launcher:
-                launcher = launcher or own_launcher.enter_context(self.launcher({}, 0))
+            with contextlib.suppress(CaseFailed, UsageError):
                 self._has_benchmark[spec] = launcher.ask("has_benchmark", spec=asdict(spec))
         return spec if self._has_benchmark[spec] else None
 

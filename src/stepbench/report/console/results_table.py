@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from stepbench.core import wire
+from stepbench.core.phrases import some_of
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import METRICS, MetricSpec
 from stepbench.core.results.run import FAILED_STATUSES, Outcome
 from stepbench.report import blocks, figures
 from stepbench.report.escape import one_line
-from stepbench.report.grouping import first_and_more, grouped
+from stepbench.report.grouping import grouped
 from stepbench.report.numbers import UNKNOWN, counted, duration, figure, percent, size, times
 from stepbench.report.table import Table
 
@@ -182,7 +183,7 @@ def _warnings(measured: list[Measurement]) -> list[str]:
     """One line for each kind. The saved file has each case's figures."""
     found = [(result.name, warning) for result in measured for warning in result.warnings]
     kinds = grouped(found, lambda pair: pair[1].kind or pair[1].text).values()
-    return [f"warning: {own[0][1]} ({first_and_more([name for name, _ in own])})" for own in kinds]
+    return [f"warning: {own[0][1]} ({some_of([name for name, _ in own], 1)})" for own in kinds]
 
 
 def _absent(outcomes: Sequence[Outcome]) -> list[str]:

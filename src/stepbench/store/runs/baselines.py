@@ -49,7 +49,9 @@ class Baselines:
     @classmethod
     def of_runs(cls, runs: Sequence[Run]) -> Baselines:
         """Oldest first, and taken as they are."""
-        found = [Baseline(each, run) for run in reversed(runs) for each in run.measurements]
+        found = [
+            Baseline(each, run.origin_of(each.name)) for run in reversed(runs) for each in run.measurements
+        ]
         paths = frozenset(run.path.resolve() for run in runs if run.path)
         return cls([_already_read(each) for each in found], named_files=paths)
 
@@ -93,6 +95,6 @@ def _load(entry: Entry, opened: Callable[[str], tuple[Run, dict[str, Measurement
     def found_in(file: str, anchor: Callable[[], Baseline | None] = lambda: None) -> Baseline | None:
         run, by_name = opened(file)
         measurement = by_name.get(entry.name) or by_name.get(entry.name.rpartition("::")[2])
-        return Baseline(measurement, run, anchor) if measurement else None
+        return Baseline(measurement, run.origin_of(measurement.name), anchor) if measurement else None
 
     return found_in(entry.file, lambda: found_in(entry.anchor) if entry.anchor != entry.file else None)
