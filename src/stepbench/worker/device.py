@@ -94,11 +94,3 @@ class Accelerator:
         return (
             int(torch.cuda.memory_stats(self.device).get("num_ooms", 0)) if self.device.type == "cuda" else 0
         )
-
-
-def properties(device: torch.device) -> Any:
-    return Accelerator(device).properties
-
-
-def name(device: torch.device) -> str:
-    return Accelerator(device).name
