@@ -48,11 +48,19 @@ class Snapshot:
         ]
         self._iterators = [value for value in held if isinstance(value, Iterator) and not _is_spent(value)]
         self._values = [_Values(memory) for value in held for memory in _memories(value)]
+        self._versions = [
+            (value, value._version)
+            for value in held
+            if isinstance(value, torch.Tensor) and not value.is_inference()
+        ]
         self.changed = False
 
     def narrow(self) -> None:
         """Keep only the values that have changed, so that a step which changes none costs no memory."""
         self._values = [values for values in self._values if values.narrow()]
+        self._versions = [
+            (tensor, version) for tensor, version in self._versions if tensor._version == version
+        ]
         self.changed = bool(self._values) or any(state.changed() for state in self._states)
 
     def restore(self) -> None:
@@ -61,6 +69,12 @@ class Snapshot:
                 "error",
                 "the step used up an iterator among its inputs, so later steps would do less work; pass a list, "
                 "or itertools.cycle",
+            )
+        if any(tensor._version != version for tensor, version in self._versions):
+            raise CaseFailed(
+                "error",
+                "a step changed an input in place that the first step left alone, so the steps do different "
+                "work; change a clone of it",
             )
         for state in self._states:
             if state.changed():

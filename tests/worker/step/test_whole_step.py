@@ -163,6 +163,13 @@ def test_a_step_that_uses_up_an_input_is_refused(make):
     sampled(next, make(itertools.cycle([torch.ones(1)])))
 
 
+def test_values_that_only_a_later_step_changes_are_refused():
+    steps = itertools.count()
+    workload = sampled(lambda x: x.neg_() if next(steps) == 2 else x, torch.ones(4))
+    with pytest.raises(CaseFailed, match="first step left alone"):
+        Sampler(workload, Ranks(), disable_gc=False).take(1)
+
+
 def test_the_refresh_is_outside_the_timed_span_and_only_where_it_is_needed():
     for function, expected in ((torch.neg, "r[..]"), (torch.Tensor.neg_, "rr[.]r[.]")):
         workload, log, marks = sampled(function, torch.ones(4)), [], itertools.cycle("[]")
