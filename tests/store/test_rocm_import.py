@@ -51,7 +51,11 @@ def test_rocm_rows_that_repeat_are_separate_runs(tmp_path, european):
         ("a,2,64,64,512.0,0.125", "do not make 64"),
         ("a,1,64,64,512.0,0.0", "not a positive"),
         ("", "no results"),
+        ("a,1,10,10,20.0,0.5\n" * 1_001, "limit of 1,000 times"),
+        ("a,1,10,10,20.0,0.5\n" * 10_001, "limit of 10,000 results"),
+        (("a" + "," * 9_999 + "\n") * 101, "limit of 1,000,000 cells"),
     ],
+    ids=["batch", "time", "empty", "repeats", "rows", "cells"],
 )
 def test_rocm_refusals(tmp_path, row, cause):
     (tmp_path / "out.csv").write_text(f"{ROCM_HEADER}\n{row}\n")

@@ -114,3 +114,9 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         file.truncate(MAX_TEXT_BYTES + 1)
     with pytest.raises(UsageError, match="limit of 16 MiB"):
         read_timings(tmp_path / "big.csv")
+
+
+def test_a_word_in_the_first_step_does_not_make_it_the_header(tmp_path):
+    (tmp_path / "a.csv").write_text("resnet50,vgg16\nNaN,12.5\n31.25,12.5\n")
+    with pytest.raises(UsageError, match="line 2, column resnet50: 'NaN' is not a number"):
+        read_timings(tmp_path / "a.csv")

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import re
 
-_LOGIN = re.compile(r"(?<=://)(?:[^\s/:]{0,512}:\S{0,4096}|[^\s/]{1,4096})@")
-# HTTP libraries also quote a URL without its scheme and host, as in `url: /weights.pt?Signature=...`.
-_QUERY = re.compile(r"""(://[^\s?#"']{0,2048}(?:\?|#(?=\w+=))|(?<=[\w/])\?(?=[\w.%-]{1,64}=))[^\s"'<>]+""")
+# No part runs into the next URL, so that a search takes linear time.
+_LOGIN = re.compile(r"(?<=://)(?:[^\s/:]*:(?!//)(?:(?!://)\S){0,4096}|[^\s/]+)@")
+_QUERY = re.compile(
+    r"""(://(?:(?!://)[^\s?#"']){0,4096}(?:\?|#(?=\w+=))"""
+    # HTTP libraries also quote a URL without its scheme and host, as in `url: /weights.pt?Signature=...`.
+    r"""|(?<=[\w/])\?(?=[\w.%-]+=))[^\s"'<>]+"""
+)
 
 
 def without_secrets(text: str) -> str:

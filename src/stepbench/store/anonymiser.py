@@ -47,6 +47,8 @@ _NO_NAME = re.compile(r".?|localhost|\d+|<\w+>")
 _COMPARISON_PROSE = {field.name for field in fields(Comparison)} - {
     *("verdict", "method", "statistic", "operators", "baseline_samples")
 }
+# Searching takes half a second a megabyte, and nobody reads more than this of one reason.
+LONGEST_PROSE = 2_000
 
 T = TypeVar("T")
 Hide = Callable[[str], str]
@@ -76,7 +78,7 @@ class Anonymiser:
         names = _hiding(self._local | self._names_in(run))
 
         def prose(text: str) -> str:
-            return text and names(self._placeless(text))
+            return text and names(self._placeless(text[:LONGEST_PROSE]))
 
         environment = {key: _mapped(value, self.name) for key, value in run.environment.items()}
         if node := run.environment.get("node"):

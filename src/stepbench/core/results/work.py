@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from stepbench.core.cases.axes import AXES
@@ -60,7 +61,7 @@ class Work:
         """The fields that are known and not at their default."""
         return [key for key in WORK_FIELDS if self.get(key) != _NOTHING.get(key)]
 
-    @property
+    @cached_property
     def unknowns(self) -> list[str]:
         """A result that lacks one of these may have done any work."""
         if self.case.protocol == PLAIN.name:

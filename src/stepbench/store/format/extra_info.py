@@ -23,7 +23,7 @@ ALWAYS_SAVED = ("peak_memory_bytes", "flops_per_step")
 _Params = dict[str, str | int | float | bool | None]
 _DESCRIBING = (*WORK_FIELDS, *(field.name for field in fields(Setup)))
 _MEASURED = {*(field.name for field in fields(Metrics)), "comparison"}
-_KEYS = {*_DESCRIBING, *_MEASURED, "warnings"}
+KEYS = {*_DESCRIBING, *_MEASURED, "warnings"}
 
 
 def parse(
@@ -56,7 +56,7 @@ def parse(
         warnings=list(map(CaseWarning.parse, checked(warnings or [], list[str], f"{place}.warnings"))),
         comparison=checked(comparison, Comparison, f"{place}.comparison") if comparison else None,
         stats=stats,
-        extra={key: value for key, value in info.items() if key not in _KEYS},
+        extra={key: value for key, value in info.items() if key not in KEYS},
     )
 
 

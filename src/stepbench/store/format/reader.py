@@ -6,7 +6,7 @@ import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
@@ -113,7 +113,7 @@ def _listed(entry: schema.Listed, measured: Outcome | None, index: int) -> Outco
 
 
 def _plain(info: dict[str, Any]) -> dict[str, Any]:
-    info, problems = schema.fitting(lambda part: extra_info.parse("", (), part), info)
+    info, problems = schema.fitting(lambda part: extra_info.parse("", (), part), info, extra_info.KEYS)
     remarks = [f"not read, as {problem}" for problem in problems]
     return info | {"warnings": [*(info.get("warnings") or ()), *remarks]} if remarks else info
 
@@ -136,7 +136,10 @@ def _comparison(saved: dict[str, Any] | None, place: str) -> Comparison | None:
 
 def safe_environment(machine_info: dict[str, Any]) -> dict[str, Any]:
     """Without what does not fit its field, or the values of variables that are not switches."""
-    kept, _ = schema.fitting(lambda part: schema.checked(schema.known(part, ""), Environment), machine_info)
+    keys = {field.name for field in fields(Environment)}
+    kept, _ = schema.fitting(
+        lambda part: schema.checked(schema.known(part, ""), Environment), machine_info, keys
+    )
     return migrate.machine_info(kept)
 
 

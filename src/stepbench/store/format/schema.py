@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -134,9 +134,12 @@ def misfit(read: Callable[[Any], object], value: Any) -> str | None:
     return None
 
 
-def fitting(read: Callable[[Any], object], table: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """Another project may use our keys for other things. Returns the rest, and what was wrong with those."""
-    if not misfit(read, table):
+def fitting(
+    read: Callable[[Any], object], table: dict[str, Any], keys: Container[str]
+) -> tuple[dict[str, Any], list[str]]:
+    """Another project may use these keys for other things. Returns the rest, and what was wrong with those."""
+    typed = {key: value for key, value in table.items() if key in keys}
+    if not misfit(read, typed):
         return table, []
-    problems = {key: problem for key in table if (problem := misfit(read, {key: table[key]}))}
+    problems = {key: problem for key in typed if (problem := misfit(read, {key: table[key]}))}
     return {key: value for key, value in table.items() if key not in problems}, list(problems.values())

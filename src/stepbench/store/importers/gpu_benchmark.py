@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -110,9 +109,13 @@ def read_timings(path: Path) -> dict[str, list[float]]:
 
 
 def _split_at_header(path: Path, lines: list[Line]) -> tuple[Line, list[Line]]:
-    for index, (line, below) in enumerate(itertools.pairwise(lines[: MAX_TITLE_ROWS + 1])):
-        if not _holds_numbers(line) and _holds_numbers(below):
-            return line, lines[index + 1 :]
+    """The header is the last line without a number, before the first that is mostly numbers."""
+    header = None
+    for index, line in enumerate(lines[: MAX_TITLE_ROWS + 1]):
+        if not any(map(is_number, line.cells)):
+            header = index
+        elif header is not None and _holds_numbers(line):
+            return lines[header], lines[header + 1 :]
     raise UsageError(f"{path}: no row of model names with timings below it")
 
 

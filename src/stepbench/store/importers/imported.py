@@ -22,6 +22,8 @@ from stepbench.store.format import extra_info
 
 # In one file or folder of one device. The most that is published is 1,500.
 MAX_RESULTS = 10_000
+# Each repeat is a run of its own.
+MAX_REPEATS = 1_000
 STATED_BATCH = "the batch size was stated with --batch-size; the files do not record it"
 
 # No other tool has these axes, so its results have their defaults.
@@ -102,6 +104,8 @@ def split_repeats(run: Run, tool: Protocol) -> list[Run]:
             parts.append([])
         parts[seen[outcome.name]].append(outcome)
         seen[outcome.name] += 1
+    if len(parts) > MAX_REPEATS:
+        raise UsageError(f"{run.path}: repeats one case more than the limit of {MAX_REPEATS:,} times")
     environment = run.environment | _stated(Environment(imported_from=tool.name))
     return [replace(run, outcomes=part, environment=environment) for part in parts]
 
