@@ -147,8 +147,10 @@ class ProcessWorker:
 
 def _kill_descendants(pid: int) -> None:
     """Those that left its process group would share the machine with later cases."""
-    import psutil
-
+    try:
+        import psutil
+    except ImportError:  # a stock GPU image lacks it, and there they end with the server
+        return
     with contextlib.suppress(psutil.Error):
         for descendant in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
