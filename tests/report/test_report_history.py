@@ -58,6 +58,16 @@ def test_history_follows_the_commits_whenever_they_were_measured(tmp_path, rebas
     assert [row.source.commit.id for row in report.current] == [commit_of(8)]
 
 
+def test_a_case_carried_over_from_an_earlier_run_is_no_point_of_the_history(tmp_path):
+    stored_run(tmp_path, 1, [result()])
+    path = stored_run(tmp_path, 2, [result()])
+    assert report_of(tmp_path).history.runs == 2
+    document = json.loads(path.read_text())
+    document["stepbench"]["earlier"] = [{"names": [result()["name"]], "machine_info": {}}]
+    path.write_text(json.dumps(document))
+    assert not report_of(tmp_path).history
+
+
 def test_a_crash_is_a_break_and_a_step_is_found_across_it(tmp_path):
     events = events_in(tmp_path, [[result()]] * 4 + [None] * 2 + [[result(ms=150)]] * 4)
     assert told(events) == [("slower +50.0%", 7), ("crashed", 5)]

@@ -40,6 +40,7 @@ class Series:
 def series_of(sources: Sequence[Source], rows: Sequence[Row]) -> list[Series]:
     """Those with more than one run."""
     dated = [row for row in rows if row.source.saved_at and not row.work.unknowns]
+    dated = [row for row in dated if row.name not in row.source.carried]
     dated.sort(key=lambda row: row.source.position)
     named = grouped(dated, lambda row: (row.hardware, row.name)).values()
     kinds = grouped(named, lambda own: (own[0].hardware, phrases.kind(own[0].work)))

@@ -40,6 +40,8 @@ class Source:
     """The cases that hold no result."""
     compared: list[tuple[str, Comparison]]
     overall: Comparison | None
+    carried: set[str]
+    """The cases that stayed in the file from an earlier run, and so say nothing of this commit."""
     position: int = field(default=0, init=False)
     """Among all the runs, oldest first."""
 
@@ -63,6 +65,7 @@ class Source:
             absent=[replace(case, measurement=None) for case in run.outcomes if case.status != "measured"],
             compared=[(case.name, case.comparison) for case in run.outcomes if case.comparison],
             overall=run.overall,
+            carried=set(private.earlier),
         )
 
     @property
