@@ -11,6 +11,8 @@ import pytest
 from harness import ROOT, command, python, stored
 from stepbench import read
 
+pytestmark = pytest.mark.slow
+
 
 def pip(*arguments):
     options = ["--no-deps", "--no-build-isolation", "--no-index", "-q"]
@@ -48,9 +50,14 @@ def follow_the_examples_readme(folder, site):
         subprocess.run(["git", *words], cwd=project, check=True)
     lines = re.findall("^pytest .*", (project / "README.md").read_text(), flags=re.MULTILINE)
     variables = {"PYTHONPATH": site, "PYTEST_ADDOPTS": "--benchmark-max-time=0.2", "XDG_CACHE_HOME": folder}
-    saved, counted, against = (
-        python(project, "-m", *shlex.split(each), **variables).expect(0) for each in lines
-    )
+
+    def run(line, code=0):
+        return python(project, "-m", *shlex.split(line), **variables).expect(code)
+
+    saved = run(lines[0])
+    model = project / "src/ranker/model.py"
+    model.write_text(model.read_text() + "\n# A change\n")
+    counted, against = run(lines[1]), run(lines[2])
     names = [each.name for each in read(stored(project)[0]).measurements]
     assert [name.partition("::")[2] for name in names] == [
         "test_attention[eval-cpu-fp32-head_dim:64]",
@@ -60,3 +67,7 @@ def follow_the_examples_readme(folder, site):
     assert ("4 passed" in saved.out, "baseline: 0001" in counted.out, "git:HEAD" in against.out) == (
         True,
     ) * 3
+    trainer = project / "src/ranker/trainer.py"
+    trainer.write_text(trainer.read_text().replace("loss.backward()", "(loss * 1).backward()"))
+    more = run("pytest -k training --stepbench-against git:HEAD --stepbench-gate operators:0", code=1)
+    assert "aten::mul" in more.out

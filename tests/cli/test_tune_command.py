@@ -373,3 +373,8 @@ def test_a_layout_that_changes_nothing_is_tried_once_and_never_wins(tune):
     )
     assert not winner(tune(launcher)).channels_last
     assert sum(job["case"]["channels_last"] for job in launcher.jobs) == 1
+
+
+def test_it_names_the_values_that_it_had_no_time_to_try(tune):
+    result = tune(Scripted(linear), "--mode=train", "--optimizer=sgd,adamw_fused", "--time-budget=3s")
+    assert "adamw_fused" in result.out.partition("never tried: ")[2].splitlines()[0]

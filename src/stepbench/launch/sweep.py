@@ -7,6 +7,7 @@ its hooks, and `run` does it for the others.
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -186,7 +187,8 @@ class Sweep(contextlib.ExitStack):
         )
         files = baseline.results.named_files if isinstance(baseline, SavedBaseline) else ()
         saved = self._saver.finish(run, whole, files)
-        return replace(result, messages=self._saver.messages, lost=not saved)
+        messages = [text.replace(f" {Path.cwd()}{os.sep}", " ") for text in self._saver.messages]
+        return replace(result, messages=messages, lost=not saved)
 
     def abandon(self) -> None:
         """In place of `finish`, where no case ran."""

@@ -22,6 +22,7 @@ from stepbench.plugin.runner import Runner, usage_errors
 from stepbench.report.console import results_table
 from stepbench.report.console.answer import answer
 from stepbench.report.console.summary import summary
+from stepbench.report.escape import one_line
 from stepbench.report.table import wrapped
 
 
@@ -120,15 +121,13 @@ class Recorder:
         listed = terminalreporter.hasopt("f")  # pytest's own last lines then name each failure
         shown = [o for o in run.outcomes if o.comparison or not (listed and o.status in FAILED_STATUSES)]
         lines = summary(replace(run, outcomes=shown), result.plain, option.verbose > 0)
-        last = [*result.messages, *self._unseen_gpus()]
+        last = self._unseen_gpus()
         if run.gate_failed and not result.is_empty:
             saves = " --benchmark-autosave" * bool(self._plan.compare and not self._plan.outputs.save_as)
             last.append(f"if this change is meant, add --accept{saves}")
+        quiet = option.benchmark_quiet and not run.gate_failed
         terminalreporter.section("stepbench")
-        for line in (
-            *([] if option.benchmark_quiet and not run.gate_failed else lines),
-            *(p for t in last for p in wrapped(t)),
-        ):
+        for line in (*([] if quiet else lines), *map(one_line, result.messages), *last):
             terminalreporter.write_line(options.spelt_for(self._config, line))
 
     @property

@@ -156,6 +156,8 @@ def _notes(result: Result, trials: Trials) -> Iterator[str]:
     for step in result.unsettled:
         change, _, gained = _row(step)
         yield f"may be faster: {change}, {gained}; to settle it, raise --time-budget or use a quieter machine"
+    if untried := [_words(move) for move in trials.untried()]:
+        yield f"never tried: {'; '.join(untried)}"
     ending = "; the time ran out before the search ended, see --time-budget"
     ran_out = trials.cut_short and not result.interrupted
     yield f"{counted(len(trials.known), 'setting')} tried in {trials.clock.spent:.0f} s{ending * ran_out}"

@@ -19,7 +19,7 @@ from stepbench.launch.ab.abtest import ABTest
 from stepbench.launch.ab.pairs import BaselineFailed, Pairs
 from stepbench.launch.task import Task
 from stepbench.launch.tune.bounds import Bound
-from stepbench.launch.tune.space import Setting, Space
+from stepbench.launch.tune.space import Move, Setting, Space
 from stepbench.launch.workers.launcher import Launcher
 from stepbench.verdict.gate import Gate
 from stepbench.verdict.limits import TIME, Limit
@@ -102,6 +102,16 @@ class Trials:
     def fits(self, trial: Trial) -> bool:
         """Nothing is known against it. Only a confirmation shows that it meets the bounds."""
         return trial.load <= 1 and not any(veto(trial.setting) for veto in self.vetoes)
+
+    def untried(self) -> list[Move]:
+        """The values that the time left no room for. Of the batch sizes, only those that the user listed."""
+        axes = [axis for axis in self.space.values if not (axis == "batch_size" and self.space.any_batch)]
+        return [
+            {axis: value}
+            for axis in (axes if self.cut_short else ())
+            for value in self.space.values[axis]
+            if all(getattr(setting, axis) != value for setting in self.known)
+        ]
 
     def has_time(self, seconds: float = 0.0) -> bool:
         enough = self.clock.left > seconds
