@@ -84,7 +84,7 @@ def test_resume_runs_only_the_rest_and_gives_one_file(tmp_path, number):
     interrupt(tmp_path, number, *SWEEP)
     result = suite(tmp_path, *SWEEP, "--resume", TRACE_DIR=tmp_path / "trace").expect(0)
     assert list(result.statuses.values()) == ["measured"] * 3
-    assert [each["model"] for each in builds(tmp_path / "trace")] == ["tiny", "tiny_b"]
+    assert [each["model"] for each in builds(tmp_path / "trace")] == ["tiny", "tiny", "tiny_b", "tiny_b"]
     (path,) = stored(tmp_path)
     assert (read(path).complete, len(read(path).measurements)) == (True, 3)
     assert not list(tmp_path.glob(".benchmarks/.journal/*.jsonl"))
@@ -151,7 +151,7 @@ def test_a_failed_last_write_can_be_recovered(tmp_path):
     assert str(copy) in full.out
     again = suite(tmp_path, *arguments, "--resume", TRACE_DIR=trace).expect(0)
     assert again.saved["benchmarks"][0]["stats"] == strict_json(copy)["benchmarks"][0]["stats"]
-    assert len(builds(trace)) == 1
+    assert len(builds(trace)) == 2  # to time it, and to count
 
 
 def test_two_runs_at_once_both_survive(tmp_path):
