@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 
-from stepbench import CaseFailed
 from stepbench.core import wire
 from stepbench.core.messages.job import Job, Ready
 from stepbench.launch.workers.launcher import Launcher
@@ -62,8 +61,6 @@ class FakeWorker:
 
     def prepare(self, job):
         asked = wire.from_json(Job, job)
-        if asked.spec.problem:
-            raise CaseFailed("skipped", asked.spec.problem)
         self.case = asked.case
         self.warm = min(self.samples([1] * self.WARMUP))
         return wire.to_json(Ready(self.warm, 1, self.launcher.imports))

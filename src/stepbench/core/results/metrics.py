@@ -50,13 +50,6 @@ class Warmup:
 
 
 @dataclass(frozen=True)
-class YardstickReadings:
-    kind: str | None = hidden_metric()
-    seconds: list[float] | None = hidden_metric(joined)
-    """One for each process."""
-
-
-@dataclass(frozen=True)
 class Counts:
     """Of one untimed step. Equal code gives equal counts."""
 
@@ -156,7 +149,6 @@ class Metrics:
     token_seconds: list[float] | None = hidden_metric(joined)
     """Merging turns these two into `latency` and `token_latency`, and they are not saved."""
     warmup: list[Warmup] | None = hidden_metric(joined)
-    yardstick: YardstickReadings | None = None
     counts: Counts | None = None
     generation: GenerationMetrics | None = None
     latency: Latency | None = None
