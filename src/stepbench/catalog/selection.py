@@ -13,6 +13,7 @@ from stepbench.catalog import options
 from stepbench.catalog.registry import Catalog, Describe
 from stepbench.core.cases.axes import AXES, MAX_CASES
 from stepbench.core.cases.case import Case
+from stepbench.core.cases.context import check_length
 from stepbench.core.cases.device import Device
 from stepbench.core.cases.protocol import OWN, PROTOCOLS, Protocol
 from stepbench.core.cases.spec import ModelSpec
@@ -119,10 +120,10 @@ class Selection:
         other = Selection(
             options.overridden(pinned | (settings if options.compiles(backends[0]) else {}), changes)
         )
-        found = next(other.cases_of(spec), None)
-        if found is None:
+        counterpart = next(other.cases_of(spec), None)
+        if counterpart is None:
             raise UsageError(f"{spec.name} has no mode {case.mode}")
-        return found
+        return counterpart
 
     def compile_settings(self, backend: str) -> str | None:
         settings = {key.removeprefix("compile_"): self.asked.get(key) for key in options.COMPILE_KEYS}
@@ -132,7 +133,7 @@ class Selection:
     def cases_of(self, spec: ModelSpec) -> Iterator[Case]:
         modes = [mode for mode in self.axis("mode") if spec.allows(mode)] if self.axis("mode") else spec.modes
         asked = self.asked.get("params", {})
-        own = {name: found for name, usual in spec.params.items() if (found := asked.get(name) or usual)}
+        own = {name: values for name, usual in spec.params.items() if (values := asked.get(name) or usual)}
         count = 0
         for mode, device in itertools.product(modes, self.devices or (Device("cpu"), Device("cuda"))):
             axes = self._axes(spec, mode, device)
@@ -190,13 +191,3 @@ def _check_count(cases: int) -> None:
 
 def _combinations(axes: Mapping[str, tuple[Any, ...]]) -> Iterator[dict[str, Any]]:
     return (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values()))
-
-
-def check_length(spec: ModelSpec, case: Case) -> None:
-    """The last new token is never fed back, so it takes no position."""
-    needed = (case.seq_len or 0) + (case.new_tokens or 1) - 1
-    if spec.max_seq_len is not None and needed > spec.max_seq_len:
-        asked = f"--seq-len {case.seq_len}" + (
-            f" with --new-tokens {case.new_tokens}" if case.new_tokens else ""
-        )
-        raise UsageError(f"{asked} is beyond the context of {spec.name}, which is {spec.max_seq_len} tokens")

@@ -139,21 +139,21 @@ def _rendered(kind: Kind, read: Sources, report: Report) -> bytes:
         from stepbench.report.formats import image
 
         return image.render(report, kind.name.lower())
-    from stepbench.report.formats import github_benchmark, spreadsheet, text, torchbench
+    from stepbench.report.formats import exports, spreadsheet, text
 
     return {
         Kind.MARKDOWN: text.markdown,
         Kind.CSV: spreadsheet.render,
-        Kind.TORCHBENCH: torchbench.render,
-        Kind.GITHUB_BENCHMARK: github_benchmark.render,
+        Kind.TORCHBENCH: exports.torchbench,
+        Kind.GITHUB_BENCHMARK: exports.github_benchmark,
     }[kind](report)
 
 
 def _write_tensorboard(report: Report, folder: Path) -> None:
-    from stepbench.report.formats import scalars
+    from stepbench.report.formats import exports
 
     try:
-        scalars.write(report, folder)
+        exports.write_tensorboard(report, folder)
     except OSError as error:
         raise UsageError(f"cannot write {folder}: {error.strerror}") from None
 

@@ -12,9 +12,9 @@ from typing import Any
 import pytest
 
 from stepbench.catalog.registry import Catalog
-from stepbench.catalog.selection import check_length
 from stepbench.core.cases.axes import MODES
 from stepbench.core.cases.case import Case
+from stepbench.core.cases.context import check_length
 from stepbench.core.errors import UsageError
 from stepbench.core.messages import lifetime
 from stepbench.core.results.run import FAILED_STATUSES, Outcome

@@ -11,7 +11,7 @@ from stepbench.store.importers import imported, torchbench
 
 
 def foreign_runs(run: Run, stated_batch: int | None) -> list[Run]:
-    tool = TORCHBENCH if any(torchbench.is_test(each.name) for each in run.measurements) else PLAIN
+    tool = TORCHBENCH if any(torchbench.is_test(test.name) for test in run.measurements) else PLAIN
     converted = [_converted(measurement, stated_batch) for measurement in run.measurements]
     outcomes = [Outcome(measurement.name, "measured", measurement=measurement) for measurement in converted]
     return imported.split_repeats(replace(run, outcomes=outcomes), tool)

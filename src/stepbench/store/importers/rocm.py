@@ -16,7 +16,7 @@ from stepbench.core.cases.protocol import ROCM
 from stepbench.core.errors import UsageError
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome, Run
-from stepbench.core.results.work import UNKNOWN
+from stepbench.core.results.work import UNKNOWN, Work
 from stepbench.store.importers import imported
 from stepbench.store.importers.imported import Imported
 from stepbench.store.importers.sheets import Line, Row, column_name, read_rows
@@ -110,37 +110,31 @@ def _row_outcome(row: Row, path: Path, unnamed: str | None) -> Outcome:
     if lack := row.lack((*reversed(RATES), *COUNTS)):
         gpus, _, batch_size = (int(n) if 1 <= (n := row.numbers.get(key, 0)) < 1e15 else 0 for key in COUNTS)
         return described(model, gpus or 1, batch_size).unmeasured("not-run", lack)
-    gpus_used, total, each, throughput, seconds = (row.numbers[key] for key in (*COUNTS, *RATES))
-    return Summary(model, gpus_used, total, each, throughput, seconds).outcome(path, row.place)
+    gpus_used, total, per_gpu, throughput, seconds = (row.numbers[key] for key in (*COUNTS, *RATES))
+    return Summary(model, gpus_used, total, per_gpu, throughput, seconds).outcome(path, row.place)
 
 
 def without_copies(runs: Sequence[Run]) -> list[Run]:
     """`--output-dir` writes each result twice: as a JSON file, and as a row of the CSV beside it."""
-    rows: dict[Path, list[tuple[Measurement, str]]] = {}
-    for run in runs:
-        if (
-            run.path
-            and run.path.suffix.lower() in (".csv", ".tsv")
-            and run.machine.imported_from == ROCM.name
-        ):
-            rows.setdefault(run.path.parent.resolve(), []).extend(
-                (each, run.path.stem) for each in run.measurements
-            )
+    own = [(run, run.path) for run in runs if run.path and run.machine.imported_from == ROCM.name]
+    times: dict[tuple[Path, Work], list[float]] = {}
+    for run, path in own:
+        for row in run.measurements if path.suffix.lower() in (".csv", ".tsv") else ():
+            unnamed = row.work.case.model == path.stem  # a row with no name took its file's
+            work = row.work.without("model") if unnamed else row.work
+            times.setdefault((path.parent.resolve(), work), []).append(row.median)
 
-    def is_copy(run: Run) -> bool:
-        if not (run.path and run.path.suffix.lower() == ".json" and run.machine.imported_from == ROCM.name):
-            return False
-        beside = rows.get(run.path.parent.resolve(), [])
-        return all(any(_same(each, *row) for row in beside) for each in run.measurements)
+    def is_copy(result: Measurement, folder: Path) -> bool:
+        beside = (times.get((folder, work), ()) for work in (result.work, result.work.without("model")))
+        return any(math.isclose(result.median, time, rel_tol=1e-6) for row in beside for time in row)
 
-    return [run for run in runs if not (rows and is_copy(run))]
-
-
-def _same(result: Measurement, row: Measurement, file_name: str) -> bool:
-    """A row with no name took its file's."""
-    unnamed = ("model",) if row.work.case.model == file_name else ()
-    same_work = result.work.without(*unnamed) == row.work.without(*unnamed)
-    return same_work and math.isclose(result.median, row.median, rel_tol=1e-6)
+    copies = {
+        id(run)
+        for run, path in own
+        if times and path.suffix.lower() == ".json"
+        if all(is_copy(result, path.parent.resolve()) for result in run.measurements)
+    }
+    return [run for run in runs if id(run) not in copies]
 
 
 # What the script prints. People share this far more often than its files, with other text around it.

@@ -54,20 +54,22 @@ def _outcome(row: Row, prefix: str, shared: Imported, path: Path) -> Outcome:
         raise UsageError(f"{path}: {row.place}: a batch of {batch:g} at {size:g} pixels is not possible")
     model, params = f"timm:{row.cells['model'].lower()}", {"image_size": int(size)} if size else {}
     case = replace(shared.case, model=model, mode=MODES[prefix], batch_size=int(batch), params=params)
-    found = replace(shared, case=case)
+    described = replace(shared, case=case)
     if not row.cells["model"]:
-        return found.unmeasured("not-run", f"{row.place} names no model")
+        return described.unmeasured("not-run", f"{row.place} names no model")
     if lack := row.lack(columns):
         error = row.cells.get("error") or row.cells.get(f"{prefix} error")
-        return found.unmeasured("error", f"{error:.300}") if error else found.unmeasured("not-run", lack)
+        return (
+            described.unmeasured("error", f"{error:.300}") if error else described.unmeasured("not-run", lack)
+        )
     if not (1e-9 < milliseconds < 1e12 and size and batch):
-        return found.unmeasured("invalid", f"{row.place} has a time, batch or size that is not positive")
+        return described.unmeasured("invalid", f"{row.place} has a time, batch or size that is not positive")
     if not 1 / MOST_DISAGREEMENT < rate * milliseconds / 1e3 / batch < MOST_DISAGREEMENT:
         raise UsageError(
             f"{path}: {row.place}: {batch:g} images in {milliseconds:g} ms are not {rate:g} a second;"
             " has a spreadsheet changed the decimal marks?"
         )
-    return found.measured([milliseconds / 1e3])
+    return described.measured([milliseconds / 1e3])
 
 
 def _described(path: Path) -> tuple[Imported, Environment]:

@@ -50,11 +50,13 @@ def is_test(name: str) -> bool:
 
 def converted(test: Measurement, stated_batch: int | None) -> Measurement:
     """With our name and keys. Its `extra_info` may hold the batch size and the precision."""
-    found, saved = _from_id(test.name), test.work.case
-    assert found is not None
-    found = replace(found, case=replace(found.case, batch_size=saved.batch_size, precision=saved.precision))
+    described, saved = _from_id(test.name), test.work.case
+    assert described is not None
+    described = replace(
+        described, case=replace(described.case, batch_size=saved.batch_size, precision=saved.precision)
+    )
     made = (
-        replace(found, remarks=tuple(map(str, test.warnings)))
+        replace(described, remarks=tuple(map(str, test.warnings)))
         .with_stated_batch(stated_batch)
         .measurement(test.samples)
     )
@@ -72,10 +74,10 @@ def metrics_runs(content: Any, path: Path, stated_batch: int | None) -> tuple[li
     card = document.environ.get("device")
     outcomes, others = [], []
     for key, value in document.metrics.items():
-        if found := _from_key(key):
-            if isinstance(card, str) and found.case.device != "cpu" and card not in ("cpu", "cuda"):
-                found = replace(found, setup=replace(found.setup, device_name=card))
-            outcomes.append(_outcome(found.with_stated_batch(stated_batch), value))
+        if described := _from_key(key):
+            if isinstance(card, str) and described.case.device != "cpu" and card not in ("cpu", "cuda"):
+                described = replace(described, setup=replace(described.setup, device_name=card))
+            outcomes.append(_outcome(described.with_stated_batch(stated_batch), value))
         elif key.endswith(LATENCY):
             outcomes.append(_nameless(key.removesuffix(LATENCY), value))
         else:
@@ -134,9 +136,9 @@ def _from_config(match: re.Match[str]) -> Imported:
     return Imported(replace(case, params={"extra_args": arguments} if arguments else {}), ("params",), _SETUP)
 
 
-def _outcome(found: Imported, milliseconds: Any) -> Outcome:
+def _outcome(described: Imported, milliseconds: Any) -> Outcome:
     failure = _failure(milliseconds)
-    return found.unmeasured(*failure) if failure else found.measured([milliseconds / 1e3])
+    return described.unmeasured(*failure) if failure else described.measured([milliseconds / 1e3])
 
 
 def _nameless(name: str, milliseconds: Any) -> Outcome:

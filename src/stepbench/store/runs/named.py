@@ -26,7 +26,7 @@ def one_run(
     if isinstance(named, Run):
         return named, []
     if not isinstance(named, str | Path):
-        return Run([Outcome(each.name, "measured", measurement=each) for each in named]), []
+        return Run([Outcome(result.name, "measured", measurement=result) for result in named]), []
     path = _located(Path(named), storage)
     # The two sides' files have different names, so those cannot stand for a model.
     sources = read_sources([path], batch_size, unnamed=None if path.is_dir() else "unnamed")
@@ -44,7 +44,7 @@ def one_run(
 
 
 def _located(path: Path, storage: str) -> Path:
-    found = [] if path.exists() or len(path.parts) != 1 else Storage(storage).named(path.name)
-    if len(found) > 1:
-        raise UsageError(f"{path} is the start of {len(found)} runs' names in {storage}; give more of one")
-    return found[0] if found else path
+    runs = [] if path.exists() or len(path.parts) != 1 else Storage(storage).named(path.name)
+    if len(runs) > 1:
+        raise UsageError(f"{path} is the start of {len(runs)} runs' names in {storage}; give more of one")
+    return runs[0] if runs else path

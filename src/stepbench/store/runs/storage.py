@@ -40,8 +40,8 @@ class Storage:
 
     def files(self, pattern: str = NUMBERED) -> list[Path]:
         """From every subfolder, so that a Python upgrade loses nothing."""
-        found = [path for prefix in ("", "*/") for path in self.root.glob(prefix + pattern) if path.is_file()]
-        return sorted(found, key=lambda path: (number_of(path), path.name))
+        paths = [path for prefix in ("", "*/") for path in self.root.glob(prefix + pattern) if path.is_file()]
+        return sorted(paths, key=lambda path: (number_of(path), path.name))
 
     def last_number(self) -> int:
         return max(map(number_of, self.files()), default=0)

@@ -1,3 +1,0 @@
-from stepbench.report.formats.exports import github_benchmark as render
-
-__all__ = ["render"]
