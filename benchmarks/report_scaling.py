@@ -83,7 +83,7 @@ def _entry(example: dict[str, Any], case: int, number: int, generator: random.Ra
     }
     info = {key: value for key, value in example["extra_info"].items() if key != "comparison"}
     info |= {"model": f"model{case}", "process_samples": [SAMPLES], "counts": counts | {"waits": 0}}
-    info |= {"peak_memory_bytes": peak, "memory_method": 2, "resident_bytes": peak + 3 * 10**8}
+    info |= {"peak_memory_bytes": peak, "memory_method": 2}
     name = f"test_eval[model{case}-cpu-fp32]"
     stats = example["stats"] | {"data": samples, "median": statistics.median(samples), "rounds": SAMPLES}
     return example | {"name": name, "fullname": f"test_bench.py::{name}", "extra_info": info, "stats": stats}
