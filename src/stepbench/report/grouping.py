@@ -1,4 +1,4 @@
-"""Groups items, and names a group briefly."""
+"""Groups items by a key."""
 
 from __future__ import annotations
 

@@ -23,8 +23,6 @@ from stepbench.launch.builds.layered_venv import LayeredVenv, Progress
 SEPARATOR = re.compile(r",(?!\s*[<>=!~])(?![^\[]*\])")
 QUIET = ("--disable-pip-version-check", "--no-input", "--no-warn-script-location", "--no-warn-conflicts")
 
-canonical = canonicalize_name
-
 
 @dataclass(frozen=True)
 class Packages(Build):
