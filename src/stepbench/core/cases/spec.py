@@ -11,7 +11,7 @@ from stepbench.core import wire
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Every field but `name`, `path` and those from `problem` on is a key of FAMILY.toml."""
+    """Every field but `name`, `path` and those from `function` on is a key of FAMILY.toml."""
 
     name: str
     path: str
@@ -40,10 +40,6 @@ class ModelSpec:
     """The model's own axes, with their default values. One with none is in `case.params` only if asked for."""
     precisions: tuple[str, ...] = ("fp32", "fp16")
     """The defaults."""
-    problem: str | None = None
-    """Why a model that a baseline measured can no longer run."""
-    dropped: tuple[str, ...] = ()
-    """Modes that a baseline measured and the model no longer has."""
     function: str = "build"
     """The name in the file, with dots below a class, that takes a case and returns a `Model`."""
     module: str | None = None

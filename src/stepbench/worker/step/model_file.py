@@ -32,8 +32,6 @@ IMPORT_SEED = 2**31
 
 def execute(spec: ModelSpec) -> types.ModuleType:
     """From source every time: cached bytecode misses an edit of the same length within the same second."""
-    if spec.problem:
-        raise Skip(spec.problem)
     for library in spec.requires:
         if importlib.util.find_spec(library) is None:
             extra = f" (stepbench's `{spec.extra}` extra)" if spec.extra else ""
@@ -109,8 +107,6 @@ def build(
 ) -> Model:
     with seeds.seeded(IMPORT_SEED):
         file = execute(spec)
-        if case.mode in spec.dropped:
-            raise Skip(f"{spec.name} no longer has the mode {case.mode}")
         function = _function(file, spec)
     after_import()
     direct = spec.build_on_device or device.type == "meta"
