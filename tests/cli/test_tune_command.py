@@ -17,7 +17,8 @@ from stepbench.catalog.selection import Selection
 from stepbench.catalog.toml_file import read_toml
 from stepbench.cli import main as cli
 from stepbench.cli import tune as front
-from stepbench.core import values
+from stepbench.core import values, wire
+from stepbench.core.cases.case import Case
 from stepbench.core.results.comparison import Comparison
 from stepbench.launch import sweep
 from stepbench.launch.ab import pairs
@@ -314,14 +315,14 @@ def test_the_file_and_the_command_are_the_case_that_was_confirmed(tune, monkeypa
     result = tune(launcher, *arguments, model="net")
     case = winner(result)
     proof = next(job["case"] for job in launcher.jobs if job["budget"]["min_rounds"] == 459)
-    assert (case, case.backend) == (case.from_json(proof), "inductor")
+    assert (case, case.backend) == (wire.from_json(Case, proof), "inductor")
     assert read_toml(Path("best.toml"))["models_dir"] == [str(folder)]
 
     launcher.calls.clear()
     monkeypatch.setattr(launcher, "info", lambda case: {})
     words = shlex.split(next(line for line in result.out.splitlines() if "stepbench run" in line))
     assert cli.main(words[1:]) == 0
-    assert [case.from_json(job["case"]) for job in launcher.jobs] == [case]
+    assert [wire.from_json(Case, job["case"]) for job in launcher.jobs] == [case]
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,7 @@ def test_a_failed_last_write_can_be_recovered(tmp_path):
     assert "No space left" in full.out
     assert "--resume" in full.out
     (copy,) = tmp_path.glob("stepbench-*/recovered.json")
-    assert str(copy) in full.out
+    assert str(copy.relative_to(tmp_path)) in full.out
     again = suite(tmp_path, *arguments, "--resume", TRACE_DIR=trace).expect(0)
     assert again.saved["benchmarks"][0]["stats"] == strict_json(copy)["benchmarks"][0]["stats"]
     assert len(builds(trace)) == 2  # to time it, and to count
