@@ -106,7 +106,8 @@ def around_a_profile(file: str, case: wire.Json, seconds: float) -> list[float]:
 
     def median() -> float:
         sample(step, WARMUP_STEPS, True)
-        times, end = [], time.monotonic() + seconds
+        times: list[float] = []
+        end = time.monotonic() + seconds
         while not times or time.monotonic() < end:
             times.append(sample(step, WARMUP_STEPS, True))
         return statistics.median(times)

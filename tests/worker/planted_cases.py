@@ -27,7 +27,7 @@ def bench(model, budget=None, **options):
 
 
 def diagnosed(model, **options):
-    return diagnose(Job(*chosen(model, **options), BRIEF), Ranks(), own_process=False)
+    return diagnose(Job(*chosen(model, **options), BRIEF), Ranks())
 
 
 def measured(model, budget=None, **options):

@@ -67,6 +67,13 @@ def test_a_step_that_cannot_be_watched_keeps_its_time(launcher, tmp_path, body, 
     assert failed == ["no table of operators", "no table of modules"]
 
 
+@pytest.mark.parametrize(("work", "operators"), [("rows.neg", None), ("rows.dim", 3)])
+def test_operators_in_the_steps_own_threads_make_its_counts_unknown(launcher, tmp_path, work, operators):
+    body = f"with __import__('concurrent.futures').futures.ThreadPoolExecutor() as pool: pool.submit({work})"
+    counts = probe(launcher, tmp_path, body).measure().metrics.counts
+    assert (counts and counts.operators) == operators
+
+
 def test_counting_that_hangs_keeps_the_time(launcher, tmp_path, monkeypatch):
     task = probe(launcher, tmp_path, "if profiled(): time.sleep(600)")
     timed = task.measure_once()

@@ -144,9 +144,7 @@ class Task:
         if count == self.case.world_size:
             return self.diagnostics
         fewer = replace(self, case=replace(self.case, world_size=count)).diagnostics
-        return Diagnostics(
-            replace(fewer.metrics, counts=None, peak_memory_bytes=None, ranks=None), fewer.warnings
-        )
+        return Diagnostics(replace(fewer.metrics, counts=None), fewer.warnings)
 
     def _time_here(
         self, afterwards: Afterwards, members: Sequence[Membership], device_ids: Sequence[int]

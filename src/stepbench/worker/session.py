@@ -75,7 +75,7 @@ class Session:
         return asdict(self.bench.finish(samples))
 
     def diagnose(self, job: Json) -> Json:
-        return asdict(diagnosis.diagnose(wire.from_json(Job, job), Ranks(), self._own_process))
+        return asdict(diagnosis.diagnose(wire.from_json(Job, job), Ranks()))
 
     def measure_ranks(self, job: Json, timeout: float, backend: str | None) -> list[Json]:
         from stepbench.worker.ranks import distributed, elastic

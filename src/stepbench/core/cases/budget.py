@@ -29,7 +29,7 @@ class Budget:
     settled_step: float | None = None
     """What earlier processes of this case settled at. Warm-up may end as soon as it is reached."""
     counts: bool = True
-    """Whether to take what a case needs only once: its diagnostics, and in an A/B run its latencies."""
+    """Whether to take what a case needs only once: diagnostics, a peak on a CPU, an A/B run's latencies."""
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.max_time) and self.max_time >= 0):

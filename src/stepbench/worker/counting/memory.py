@@ -9,7 +9,6 @@ import gc
 import os
 import platform
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -21,13 +20,20 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 FULL_GPU = 0.01
 
 
-def hold_freed_memory() -> bool:
-    """Stop glibc from returning memory after each step, and say whether that could be done.
+class HostAllocator:
+    holds = False
+    """Whether `hold_freed_memory` has acted in this process. It cannot be undone."""
+
+
+def hold_freed_memory() -> None:
+    """Stop glibc from returning memory after each step.
 
     Otherwise each step faults its pages in again, at a cost that differs between processes by over 10%.
     """
-    libc = _glibc()
-    return bool(libc and libc.mallopt(M_MMAP_MAX, 0) and libc.mallopt(M_TRIM_THRESHOLD, -1))
+    if libc := glibc():
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, -1)
+        HostAllocator.holds = True
 
 
 def capacity(device: torch.device) -> int | None:
@@ -45,9 +51,9 @@ def capacity(device: torch.device) -> int | None:
 
 
 def release_freed_memory() -> None:
-    """So that what building and counting needed is no part of the peak."""
+    """So that what building and compiling needed is no part of the peak."""
     gc.collect()
-    if libc := _glibc():
+    if libc := glibc():
         libc.malloc_trim(0)
 
 
@@ -59,21 +65,10 @@ def release_device_memory() -> None:
 
 
 class PeakMemory:
-    """Make it before the model is built, reset it after warm-up, read it after the samples."""
+    """Make it before the model is built, reset it before some steps, and read it after them."""
 
     def __init__(self) -> None:
-        release_freed_memory()
         self._before = _process_memory().get("RssAnon", 0)
-        self._harness = 0
-
-    @contextlib.contextmanager
-    def aside(self) -> Iterator[None]:
-        """What stays on the host of the work done meanwhile is the harness's, and is not counted."""
-        release_freed_memory()
-        before = _process_memory().get("RssAnon", 0)
-        yield
-        release_freed_memory()
-        self._harness += max(0, _process_memory().get("RssAnon", 0) - before)
 
     def reset(self, device: torch.device) -> None:
         if device.type in ("cuda", "xpu"):
@@ -94,7 +89,7 @@ class PeakMemory:
         now = _process_memory()
         if "VmHWM" not in now:
             return None
-        return max(0, now["VmHWM"] - now.get("RssFile", 0) - self._before - self._harness)
+        return max(0, now["VmHWM"] - now.get("RssFile", 0) - self._before)
 
     def resident(self) -> int | None:
         """The whole process at its largest, Python and torch included."""
@@ -125,7 +120,7 @@ def in_use(device: torch.device) -> int | None:
         return int(getattr(torch, device.type).memory_allocated(device))
     if device.type == "mps":
         return int(torch.mps.current_allocated_memory())
-    read = getattr(_glibc(), "mallinfo2", None)
+    read = getattr(glibc(), "mallinfo2", None)
     if read is None:
         return None
     read.restype = _HeapFigures
@@ -139,7 +134,7 @@ class _HeapFigures(ctypes.Structure):
 
 
 @functools.cache
-def _glibc() -> ctypes.CDLL | None:
+def glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 

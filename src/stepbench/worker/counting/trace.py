@@ -34,13 +34,11 @@ def profiling(profile: Any) -> Iterator[Any]:
     if torch._C._autograd._profiler_enabled():
         raise RuntimeError("another profiler is running")
     Profilers.used = True
-    with profile:
-        # The tree leaves out a GPU's allocations that lie in no scope.
-        with torch.profiler.record_function(SCOPE):
-            yield profile
-        undisturbed = torch._C._autograd._profiler_enabled()
+    # The tree leaves out a GPU's allocations that lie in no scope.
+    with profile, torch.profiler.record_function(SCOPE):
+        yield profile
     results = getattr(profile, "profiler", profile).kineto_results
-    if not (undisturbed and any(event.name == SCOPE for event in results.experimental_event_tree())):
+    if not any(event.name == SCOPE for event in results.experimental_event_tree()):
         raise RuntimeError("the step runs a profiler of its own")
 
 

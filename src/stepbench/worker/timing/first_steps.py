@@ -5,10 +5,9 @@ Counting comes at a fixed step, since what a model does may depend on how many c
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
@@ -29,7 +28,6 @@ class FirstSteps:
     take: sampling.Take
     foreign: counts.Storages | None = None
     """Tensors that were there before the model. None if nothing is to be counted."""
-    aside: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
     steps: int = 0
     first_seconds: float = 0.0
     compile_seconds: float | None = None
@@ -45,13 +43,13 @@ class FirstSteps:
         workload, case = self.workload, self.workload.case
         if case.backend == "eager" and not case.quantize:
             compiler.apply(workload)
-            self.first_seconds = self._step()
+            self.first_seconds = self.step()
             return self._count_plain()
-        self.first_seconds = self._step()
+        self.first_seconds = self.step()
         plain, weights = self._count_plain(), workload.weight_bytes
         start = workload.timer()
         compiler.apply(workload)
-        self._step()
+        self.step()
         if case.backend != "eager":
             self.compile_seconds = workload.timer() - start
         real = self._count(settle=case.backend != "eager")
@@ -65,7 +63,7 @@ class FirstSteps:
             attention_kernels=real.attention_kernels or plain.attention_kernels,
         )
 
-    def _step(self) -> float:
+    def step(self) -> float:
         self.steps += self.multiple
         return self.take(self.multiple)
 
@@ -82,14 +80,13 @@ class FirstSteps:
             return Counted()
         foreign = self.foreign
         for _ in range(SETTLING_STEPS if settle else 0):
-            self._step()
+            self.step()
         if self.workload.skipped_updates():  # the first real update also makes the optimizer's state
-            self._until_updated(self._step)
+            self._until_updated(self.step)
 
         def count() -> Counted:
             self.steps += self.multiple
-            with self.aside():
-                return counts.count(self.workload, self.multiple, foreign)
+            return counts.count(self.workload, self.multiple, foreign)
 
         return self._until_updated(count)
 

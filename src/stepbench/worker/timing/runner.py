@@ -26,6 +26,9 @@ from stepbench.worker.timing import description, sampling
 from stepbench.worker.timing.first_steps import FirstSteps
 from stepbench.worker.timing.sampler import Sampler
 
+# A heap's holes grow for a few steps, so a peak on a CPU is of this many, unless they have taken that long.
+HOST_PEAK_UPDATES, HOST_PEAK_SECONDS = 3, 2.0
+
 
 class BenchmarkRunner:
     """A workload that is built and warm. `measure` samples it; an A/B run takes `samples`, then `finish`es."""
@@ -43,7 +46,7 @@ class BenchmarkRunner:
         self.ranks = ranks or Ranks()
         self.budget = budget
         self._shares_process = shares_process
-        steady = case.allocator == "steady" and memory.hold_freed_memory()
+        steady = case.allocator == "steady" and memory.glibc() is not None
         self._peak = memory.PeakMemory()
         as_run = case if steady else replace(case, allocator="system")
         self.workload = Workload(spec, as_run, self.ranks.rank, device_ids)
@@ -56,6 +59,10 @@ class BenchmarkRunner:
         self._first = FirstSteps(self.workload, self._sampler.take)
         self._multiple = self._first.multiple
         self._first.run()
+        if self.workload.device.type == "cpu" and budget.counts:
+            self._note_host_peak()
+        if steady:
+            memory.hold_freed_memory()
         memory.release_freed_memory()
         self.warmup = self._warm_up()
         singly = self.case.latency or self.case.rules.fixed_steps
@@ -171,8 +178,25 @@ class BenchmarkRunner:
         share = statistics.median(each.first_token / each.seconds for each in taken)
         return [known.get(seconds, share * seconds) for seconds in samples]
 
+    def _note_host_peak(self) -> None:
+        """Over some steps before the allocator is steadied, which makes it keep what a bare process gives back."""
+        if self._shares_process or memory.HostAllocator.holds:
+            return
+        workload, first = self.workload, self._first
+        if self.case.backend != "eager" or self.case.quantize:
+            memory.release_freed_memory()  # of the plain model's step, which a bare process would not take
+        self._peak.reset(workload.device)
+        spent = first.step()
+        for _ in range(HOST_PEAK_UPDATES - 1):
+            if spent * self._multiple < HOST_PEAK_SECONDS:
+                spent += first.step()
+        if (peak := self._peak.read(workload.device)) is not None:
+            # The kernel's count is coarse, and for a tiny model can come out below its weights alone.
+            self._metrics["peak_memory_bytes"] = (
+                max(peak - workload.spare_bytes, workload.weight_bytes) or None
+            )
+
     def _note_memory(self) -> None:
-        """On a CPU, the peak comes from the untimed process."""
         devices = self.workload.devices
         self._metrics["memory_method"] = MEMORY_METHOD
         self._warnings += [warn.spilled(str(device)) for device in devices if memory.spills(device)]
