@@ -19,11 +19,11 @@ from stepbench.cli import main as cli
 from stepbench.cli import tune as front
 from stepbench.core import values, wire
 from stepbench.core.cases.case import Case
-from stepbench.core.results.comparison import Comparison
 from stepbench.launch import sweep
 from stepbench.launch.ab import pairs
 from stepbench.launch.tune.text import gain
 from stepbench.launch.tune.trials import Clock
+from stepbench.verdict.intervals import Interval
 
 MS, MIB = 1e-3, 2**20
 MACHINE = {
@@ -364,7 +364,7 @@ def test_units_as_people_type_them():
 )
 def test_a_gain_has_the_digits_that_its_interval_supports(speeds, text):
     ratio, high, low = (1 / each for each in speeds)
-    assert gain(Comparison("faster", ratio, low, high)) == text
+    assert gain(Interval(ratio, low, high)) == text
 
 
 def test_a_layout_that_changes_nothing_is_tried_once_and_never_wins(tune):

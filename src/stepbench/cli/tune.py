@@ -13,7 +13,6 @@ from stepbench.catalog.selection import Selection
 from stepbench.core import values
 from stepbench.core.cases.budget import Budget
 from stepbench.core.errors import CaseFailed, UsageError
-from stepbench.core.results.run import Outcome
 from stepbench.launch import options as running
 from stepbench.launch import preflight, signals
 from stepbench.launch.plan import Plan
@@ -27,6 +26,7 @@ from stepbench.report import blocks
 from stepbench.report.console import progress, results_table
 from stepbench.report.escape import one_line
 from stepbench.store.outputs import Kind, check_output
+from stepbench.verdict.intervals import Interval
 
 DEFAULTS = {"device": "cpu", "mode": "eval"}
 LEFT_OUT = ("model", "world_size", "parallel")
@@ -90,8 +90,8 @@ class Log:
     def tried(self, trial: Trial) -> None:
         self._say(text.trial_line(trial, self.bounds))
 
-    def compared(self, candidate: Setting, baseline: Setting, outcome: Outcome) -> None:
-        self._say(text.comparison_line(candidate, baseline, outcome))
+    def compared(self, candidate: Setting, baseline: Setting, seen: Interval | str) -> None:
+        self._say(text.comparison_line(candidate, baseline, seen))
 
     def _say(self, line: str) -> None:
         progress.say(f"{self.clock.spent:4.0f} s  {line}")

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from stepbench.core.results.comparison import Comparison
 from stepbench.launch.tune.batches import best_batches
 from stepbench.launch.tune.space import Move, Setting
 from stepbench.launch.tune.trials import LEAST_GAIN, Trial, Trials
-from stepbench.verdict.intervals import INTERIM_ANALYSES
+from stepbench.verdict.intervals import INTERIM_ANALYSES, Interval
 
 # Compiling is by far the dearest trial, so it comes last, when the batch is settled.
 ORDER = ("batch_size", "precision", "quantize", "channels_last", "autotune", "threads", "optimizer")
@@ -36,7 +35,7 @@ Pair = tuple[Setting, Setting]
 class Step:
     before: Setting
     after: Setting
-    comparison: Comparison | None = None
+    comparison: Interval | None = None
     """Of the time per item. None if there was no time for an A/B run, or no call for one."""
     forced: bool = False
     """The setting before it was ruled out."""
@@ -47,8 +46,7 @@ class Search:
     trials: Trials
     steps: list[Step] = field(default_factory=list)
     """From the default to the leader."""
-    _glances: dict[Pair, tuple[float, float] | None] = field(default_factory=dict)
-    _comparisons: dict[Pair, Comparison | None] = field(default_factory=dict)
+    _comparisons: dict[Pair, Interval | None] = field(default_factory=dict)
     _hopeless: list[Move] = field(default_factory=list)
 
     @property
@@ -59,10 +57,10 @@ class Search:
     def unsettled(self, leader: Setting) -> list[Step]:
         """Challengers that seemed faster, and were not shown to be."""
         return [
-            Step(before, after, found)
-            for (before, after), found in self._comparisons.items()
-            if before == leader and found and found.verdict == "unsure"
-            if (found.ratio or 1) * (1 + LEAST_GAIN) < 1
+            Step(before, after, interval)
+            for (before, after), interval in self._comparisons.items()
+            if before == leader and interval and interval.verdict(LEAST_GAIN) == "unsure"
+            if interval.ratio * (1 + LEAST_GAIN) < 1
         ]
 
     def run(self) -> Trial:
@@ -129,8 +127,7 @@ class Search:
                 if not (step := self._duel(without, first)):
                     return self._justified(without)
             elif without and without.measurement:
-                found = self._compared(before, setting, without.seconds + first.seconds)
-                step = Step(before, setting, found, forced=True)
+                step = Step(before, setting, self._compared(without, first), forced=True)
             else:
                 step = Step(before, setting, forced=bool(without))
             steps.append(step)
@@ -138,24 +135,17 @@ class Search:
 
     def _duel(self, leader: Trial, challenger: Trial) -> Step | None:
         """None if the leader stays."""
-        trials, before, after = self.trials, leader.setting, challenger.setting
-        # A first trial's cost says little of a later one's where the compiler keeps a cache.
-        in_doubt = challenger.speed < NOISE * leader.speed or after.backend != "eager"
-        if in_doubt and (before, after) not in self._glances and trials.has_time():
-            self._glances[before, after] = trials.glance(after, before)
-        screened = challenger.speed / leader.speed, challenger.seconds + leader.seconds
-        ratio, pair_seconds = self._glances.get((before, after)) or screened
-        if ratio < 1 + LEAST_GAIN and (before, after) not in self._comparisons:
-            return None
-        found = self._compared(before, after, pair_seconds)
-        if (before, after) in self._comparisons:
-            return Step(before, after, found) if found and found.verdict == "faster" else None
-        return Step(before, after) if ratio > NOISE else None
+        pair, seems_faster = (leader.setting, challenger.setting), challenger.speed > NOISE * leader.speed
+        interval = self._compared(leader, challenger, may_give_up=not seems_faster)
+        if pair not in self._comparisons:
+            return Step(*pair) if seems_faster else None
+        return Step(*pair, interval) if interval and interval.verdict(LEAST_GAIN) == "faster" else None
 
-    def _compared(self, before: Setting, after: Setting, pair_seconds: float) -> Comparison | None:
-        trials = self.trials
-        if (before, after) not in self._comparisons and trials.has_time(min(INTERIM_ANALYSES) * pair_seconds):
-            self._comparisons[before, after] = trials.compare(
-                after, before, DUEL_SHARE * trials.clock.seconds
+    def _compared(self, leader: Trial, challenger: Trial, may_give_up: bool = False) -> Interval | None:
+        trials, pair = self.trials, (leader.setting, challenger.setting)
+        least_seconds = min(INTERIM_ANALYSES) * (leader.seconds + challenger.seconds)
+        if pair not in self._comparisons and trials.has_time(least_seconds):
+            self._comparisons[pair] = trials.compare(
+                challenger.setting, leader.setting, DUEL_SHARE * trials.clock.seconds, may_give_up
             )
-        return self._comparisons.get((before, after))
+        return self._comparisons.get(pair)

@@ -8,15 +8,15 @@ from dataclasses import asdict
 from typing import Any
 
 from stepbench.core.results.comparison import Comparison
-from stepbench.core.results.run import Outcome
 from stepbench.launch.tune.bounds import Bound
 from stepbench.launch.tune.search import Step
 from stepbench.launch.tune.space import Setting
-from stepbench.launch.tune.trials import Trial, Trials
+from stepbench.launch.tune.trials import LEAST_GAIN, Trial, Trials
 from stepbench.launch.tune.tuner import Result
 from stepbench.report.blocks import Block
 from stepbench.report.numbers import BY_UNIT, counted, figure
 from stepbench.report.table import Table
+from stepbench.verdict.intervals import Interval
 
 SWITCHES = {"channels_last": "channels-last", "autotune": "autotuning"}
 UNSET = {"quantize": "no quantisation", "compile_mode": "the default compile mode"}
@@ -38,7 +38,7 @@ def _words(values: Mapping[str, Any]) -> str:
     return ", ".join(word(name, value) for name, value in values.items())
 
 
-def gain(comparison: Comparison) -> str:
+def gain(comparison: Interval | Comparison) -> str:
     """Of throughput, to the digit that its interval leaves in doubt. The ends are rounded outwards."""
     assert comparison.ratio and comparison.low and comparison.high
     ratio, low, high = 1 / comparison.ratio, 1 / comparison.high, 1 / comparison.low
@@ -66,12 +66,8 @@ def trial_line(trial: Trial, bounds: Sequence[Bound]) -> str:
     return f"{phrase(trial.setting)}: {', '.join(parts)}"
 
 
-def comparison_line(candidate: Setting, baseline: Setting, outcome: Outcome) -> str:
-    found = outcome.comparison
-    if found and found.ratio:
-        seen = f"{gain(found)}, {found.verdict}"
-    else:
-        seen = outcome.reason or "; ".join([*found.failures, *found.notes] if found else [])
+def comparison_line(candidate: Setting, baseline: Setting, seen: Interval | str) -> str:
+    seen = seen if isinstance(seen, str) else f"{gain(seen)}, {seen.verdict(LEAST_GAIN)}"
     return f"A/B, {_words(candidate.changes_from(baseline))} against {_words(baseline.changes_from(candidate))}: {seen}"
 
 

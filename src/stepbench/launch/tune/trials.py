@@ -11,18 +11,16 @@ from typing import Protocol
 
 from stepbench.core.cases.budget import Budget
 from stepbench.core.errors import CaseFailed, UsageError
-from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE
 from stepbench.core.results.run import Outcome
-from stepbench.launch.ab.abtest import ABTest
 from stepbench.launch.ab.pairs import BaselineFailed, Pairs
 from stepbench.launch.task import Task
 from stepbench.launch.tune.bounds import Bound
 from stepbench.launch.tune.space import Move, Setting, Space
 from stepbench.launch.workers.launcher import Launcher
-from stepbench.verdict.gate import Gate
-from stepbench.verdict.limits import TIME, Limit
+from stepbench.verdict import paired
+from stepbench.verdict.intervals import Interval
 
 # A smaller gain is not worth a change of setting, and would take too long to show.
 LEAST_GAIN = 0.03
@@ -37,7 +35,7 @@ class Trial:
     loads: tuple[float, ...]
     """The share of each bound that it uses. Infinite without a measurement."""
     seconds: float
-    """What it cost."""
+    """What it would cost again. That leaves out compiling, whose result is cached."""
 
     @property
     def measurement(self) -> Measurement | None:
@@ -63,7 +61,7 @@ class Watcher(Protocol):
 
     def tried(self, trial: Trial) -> None: ...
 
-    def compared(self, candidate: Setting, baseline: Setting, outcome: Outcome) -> None: ...
+    def compared(self, candidate: Setting, baseline: Setting, seen: Interval | str) -> None: ...
 
 
 class Clock:
@@ -134,30 +132,31 @@ class Trials:
         outcome = self._vetted(setting, task.outcome())
         found = outcome.measurement
         loads = tuple(bound.load(found.metrics) if found else math.inf for bound in self.bounds)
-        trial = self.known[setting] = Trial(setting, outcome, loads, self.clock.spent - start)
+        compiling = found.metrics.compile.seconds if found and found.metrics.compile else None
+        trial = self.known[setting] = Trial(
+            setting, outcome, loads, self.clock.spent - start - (compiling or 0)
+        )
         self.watcher.tried(trial)
         return trial
 
-    def glance(self, candidate: Setting, baseline: Setting) -> tuple[float, float] | None:
-        """From one pair of processes that take turns: our speed over baseline, and what the pair cost."""
+    def compare(
+        self, candidate: Setting, baseline: Setting, seconds: float, may_give_up: bool = False
+    ) -> Interval | None:
+        """An A/B run of the time per item. None if a side failed, or it gave up as its first pair showed no gain."""
         self.watcher.starting("comparing", candidate)
-        with (
-            contextlib.suppress(CaseFailed, BaselineFailed, UsageError),
-            self._until_deadline(),
-            Pairs(self.task(candidate), self.task(baseline)) as pairs,
-        ):
-            timing = pairs.take(long=False)
-            return math.exp(-timing.typical), timing.seconds
-        return None
-
-    def compare(self, candidate: Setting, baseline: Setting, seconds: float) -> Comparison | None:
-        """An A/B run of the time per item. None if a side failed."""
-        self.watcher.starting("comparing", candidate)
-        gate = Gate((Limit(TIME, LEAST_GAIN),))
-        test = ABTest("", gate, seconds, check_outputs=False, is_verdict=False)
-        outcome = gate.decide(test.run(self.task(candidate), self.task(baseline)))
-        self.watcher.compared(candidate, baseline, outcome)
-        return outcome.comparison if outcome.comparison and outcome.comparison.ratio else None
+        try:
+            with Pairs(self.task(candidate), self.task(baseline)) as pairs:
+                first = [pairs.take(long=False)]
+                if may_give_up and math.exp(-first[0].typical) < 1 + LEAST_GAIN:
+                    return None
+                interval = paired.sequential(
+                    lambda long: first.pop() if first else pairs.take(long), seconds, LEAST_GAIN
+                ).interval
+        except (CaseFailed, BaselineFailed, UsageError) as failure:
+            self.watcher.compared(candidate, baseline, str(failure))
+            return None
+        self.watcher.compared(candidate, baseline, interval)
+        return interval
 
     def task(self, setting: Setting, budget: Budget | None = None) -> Task:
         case, budget = self.space.case(setting), budget or self._budget

@@ -6,14 +6,14 @@ import itertools
 from dataclasses import dataclass, field, replace
 
 from stepbench.core.cases.budget import Budget
-from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE
 from stepbench.launch import signals
 from stepbench.launch.ab import diagnostics
 from stepbench.launch.ab.pairs import Pairs
 from stepbench.launch.tune.search import Search, Step
 from stepbench.launch.tune.space import Setting
-from stepbench.launch.tune.trials import Trial, Trials
+from stepbench.launch.tune.trials import LEAST_GAIN, Trial, Trials
+from stepbench.verdict.intervals import Interval
 
 DEFAULT_SECONDS = 600.0
 # Of the whole time: for the first search, for those after a failed confirmation, and for the last A/B run.
@@ -30,7 +30,7 @@ class Result:
     """None if nothing meets the bounds."""
     confirmed: bool = False
     steps: list[Step] = field(default_factory=list)
-    against_default: Comparison | None = None
+    against_default: Interval | None = None
     answer: str | None = None
     """For a lossy setting, how its output compares with fp32's."""
     rejected: dict[Setting, str] = field(default_factory=dict)
@@ -142,13 +142,13 @@ class Tuner:
             if not bound.is_met(metrics)
         )
 
-    def _check_gain(self, setting: Setting) -> Comparison | None:
+    def _check_gain(self, setting: Setting) -> Interval | None:
         """It need not beat a default that is ruled out, as that may yet turn out to be."""
         trials, default = self._trials, self._default
         if setting == default or not trials.known[default].measurement:
             return None
         found = trials.compare(setting, default, AGAINST_SHARE * trials.clock.seconds)
-        if trials.fits(trials.known[default]) and not (found and found.verdict == "faster"):
+        if trials.fits(trials.known[default]) and not (found and found.verdict(LEAST_GAIN) == "faster"):
             trials.vetoes.append(lambda each: each == setting and trials.fits(trials.known[default]))
             raise Rejected("it was not shown to be faster than the default")
         return found
