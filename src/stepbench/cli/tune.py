@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from stepbench.catalog import options
@@ -16,17 +14,17 @@ from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.launch import options as running
 from stepbench.launch import preflight, signals
 from stepbench.launch.plan import Plan
-from stepbench.launch.tune import suite_file, text
-from stepbench.launch.tune.bounds import Bound, Limits
-from stepbench.launch.tune.space import Setting, Space
-from stepbench.launch.tune.trials import Clock, Trial, Trials
+from stepbench.launch.tune import suite_file
+from stepbench.launch.tune.bounds import Limits
+from stepbench.launch.tune.space import Space
+from stepbench.launch.tune.summary import summary
+from stepbench.launch.tune.trials import Clock, Trials
 from stepbench.launch.tune.tuner import DEFAULT_SECONDS, Result, Tuner
 from stepbench.launch.workers.launcher import Launcher
 from stepbench.report import blocks
 from stepbench.report.console import progress, results_table
 from stepbench.report.escape import one_line
 from stepbench.store.outputs import Kind, check_output
-from stepbench.verdict.intervals import Interval
 
 DEFAULTS = {"device": "cpu", "mode": "eval"}
 LEFT_OUT = ("model", "world_size", "parallel")
@@ -60,12 +58,13 @@ def main(args: argparse.Namespace) -> int:
         space, machine = Space(selection, launcher, args.lossy), launcher.machine
         case = space.case(space.default)
         bounds = limits.bounds(case, machine)
-        within = f", within {phrase}" if (phrase := text.bounds_phrase(bounds)) else ""
+        given = " and ".join(f"{bound.label} of {bound.allowed}" for bound in bounds if bound.given)
+        within = f", within {given}" if given else ""
         length = f", length {case.seq_len}" if case.seq_len else ""
         question = one_line(f"{case.model}, {case.mode} on {case.device}{length}{within}")
         heading = [question, results_table.environment_line(machine)]
         print(*heading, sep="\n", flush=True)
-        trials = Trials(launcher, plan.budget, space, bounds, clock, Log(clock, bounds))
+        trials = Trials(launcher, plan.budget, space, bounds, clock)
         try:
             result = Tuner(trials, not args.no_check_outputs).run()
         finally:
@@ -75,26 +74,6 @@ def main(args: argparse.Namespace) -> int:
     if result.interrupted:
         raise KeyboardInterrupt
     return 0 if result.confirmed else 1
-
-
-@dataclass
-class Log:
-    """On standard error, which leaves standard output to the answer."""
-
-    clock: Clock
-    bounds: Sequence[Bound]
-
-    def starting(self, what: str, setting: Setting) -> None:
-        progress.show(f"{self.clock.spent:4.0f} s  of {self.clock.seconds:g}: {what} {text.phrase(setting)}")
-
-    def tried(self, trial: Trial) -> None:
-        self._say(text.trial_line(trial, self.bounds))
-
-    def compared(self, candidate: Setting, baseline: Setting, seen: Interval | str) -> None:
-        self._say(text.comparison_line(candidate, baseline, seen))
-
-    def _say(self, line: str) -> None:
-        progress.say(f"{self.clock.spent:4.0f} s  {line}")
 
 
 def _limits(args: argparse.Namespace) -> Limits:
@@ -133,7 +112,7 @@ def _conclude(result: Result, trials: Trials, path: Path, heading: list[str]) ->
     ):
         failure = trials.known[trials.space.default].outcome
         raise CaseFailed(failure.status, f"no setting ran; the default: {failure.reason}", failure.detail)
-    _print(*text.summary(result, trials))
+    _print(*summary(result, trials))
     if result.best is None:
         print("no suite file was written")
         return

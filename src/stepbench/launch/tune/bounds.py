@@ -9,6 +9,7 @@ from stepbench.core.cases.case import Case
 from stepbench.core.errors import UsageError
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.metrics import Latency, Metrics, TokenLatency, Unit
+from stepbench.report.numbers import BY_UNIT
 
 # A GPU's peak counts tensors alone. The context, the libraries and the allocator's gaps need room too.
 HEADROOM = 0.1
@@ -20,8 +21,12 @@ TAIL_ROOM = 0.1
 class Reading:
     label: str
     value: float
+    unit: Unit
     whole: bool = True
-    """False for a lower percentile, which can rule a setting out and never in."""
+    """False for a lower percentile, which can only reject a setting."""
+
+    def __str__(self) -> str:
+        return f"{self.label} {BY_UNIT[self.unit](self.value)}"
 
 
 @dataclass(frozen=True)
@@ -32,20 +37,22 @@ class Bound:
     read: Callable[[Metrics], Reading | None]
     headroom: float = 0.0
     given: bool = True
-    """False for the device's own size, which counts only where the figure is known."""
+    """False for the device's own size, which counts only where the metric is known."""
 
     @property
     def limit(self) -> float:
         return self.asked * (1 - self.headroom)
 
     @property
-    def is_latency(self) -> bool:
-        return self.unit == "seconds"
+    def allowed(self) -> str:
+        show = BY_UNIT[self.unit]
+        room = f" ({show(self.asked)} less {self.headroom:.0%} headroom)" if self.headroom else ""
+        return show(self.limit) + room
 
     @property
     def aim(self) -> float:
         """The load to choose a batch for."""
-        return 1 - TAIL_ROOM * self.is_latency
+        return 1 - TAIL_ROOM if self.unit == "seconds" else 1
 
     def load(self, metrics: Metrics) -> float:
         """The share of the limit that is known to be used."""
@@ -70,26 +77,28 @@ class Limits:
         return bool(self.p99 or self.token_p99)
 
     def bounds(self, case: Case, machine: Environment) -> list[Bound]:
-        found = []
+        bounds = []
         if self.p99:
             prefix = "first token " * (case.mode == "generate")
-            found.append(_percentile(prefix, self.p99, lambda metrics: metrics.latency))
+            bounds.append(_percentile(prefix, self.p99, lambda metrics: metrics.latency))
         if self.token_p99:
             if (case.new_tokens or 1) < 2:
                 raise UsageError("--token-p99 needs --mode generate, with 2 or more --new-tokens")
-            found.append(_percentile("per token ", self.token_p99, lambda metrics: metrics.token_latency))
+            bounds.append(_percentile("per token ", self.token_p99, lambda metrics: metrics.token_latency))
         have = machine.from_device(case.place)[0].memory_bytes
         if most := min(filter(None, (self.memory, have)), default=None):
-            found.append(
+            bounds.append(
                 _memory(most, case.device_type == "cpu", given=bool(self.memory), is_all=most == have)
             )
-        return found
+        return bounds
 
 
 def _percentile(prefix: str, seconds: float, of: Callable[[Metrics], Latency | TokenLatency | None]) -> Bound:
     def read(metrics: Metrics) -> Reading | None:
         known = ((name, getattr(of(metrics), name, None)) for name in ("p99", "p90", "p50"))
-        return next((Reading(prefix + name, value, name == "p99") for name, value in known if value), None)
+        return next(
+            (Reading(prefix + name, value, "seconds", name == "p99") for name, value in known if value), None
+        )
 
     return Bound(f"{prefix}p99", "seconds", seconds, read)
 
@@ -99,6 +108,6 @@ def _memory(most: float, on_cpu: bool, given: bool, is_all: bool) -> Bound:
 
     def read(metrics: Metrics) -> Reading | None:
         value = metrics.resident_bytes if on_cpu else metrics.trusted_peak
-        return None if value is None else Reading(label, value)
+        return None if value is None else Reading(label, value, "bytes")
 
     return Bound(label, "bytes", most, read, HEADROOM if is_all or not on_cpu else 0.0, given)

@@ -7,7 +7,6 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from stepbench.core.cases.budget import Budget
 from stepbench.core.errors import CaseFailed, UsageError
@@ -18,7 +17,10 @@ from stepbench.launch.ab.pairs import BaselineFailed, Pairs
 from stepbench.launch.task import Task
 from stepbench.launch.tune.bounds import Bound
 from stepbench.launch.tune.space import Move, Setting, Space
+from stepbench.launch.tune.text import gain, phrase, words
 from stepbench.launch.workers.launcher import Launcher
+from stepbench.report.console import progress
+from stepbench.report.numbers import figure
 from stepbench.verdict import paired
 from stepbench.verdict.intervals import Interval
 
@@ -52,16 +54,12 @@ class Trial:
     @property
     def speed(self) -> float:
         """For choosing what to compare. It rests on the faster samples, as other programs only slow a step."""
-        found = self.measurement
-        return (found.work.items_per_step or 1) / (found.quartiles or (found.median,))[0] if found else 0.0
-
-
-class Watcher(Protocol):
-    def starting(self, what: str, setting: Setting) -> None: ...
-
-    def tried(self, trial: Trial) -> None: ...
-
-    def compared(self, candidate: Setting, baseline: Setting, seen: Interval | str) -> None: ...
+        measurement = self.measurement
+        return (
+            (measurement.work.items_per_step or 1) / (measurement.quartiles or (measurement.median,))[0]
+            if measurement
+            else 0.0
+        )
 
 
 class Clock:
@@ -81,15 +79,9 @@ class Clock:
 
 class Trials:
     def __init__(
-        self,
-        launcher: Launcher,
-        budget: Budget,
-        space: Space,
-        bounds: Sequence[Bound],
-        clock: Clock,
-        watcher: Watcher,
+        self, launcher: Launcher, budget: Budget, space: Space, bounds: Sequence[Bound], clock: Clock
     ) -> None:
-        self.space, self.bounds, self.clock, self.watcher = space, bounds, clock, watcher
+        self.space, self.bounds, self.clock = space, bounds, clock
         self._launcher, self._budget = launcher, budget
         self.known: dict[Setting, Trial] = {}
         self.vetoes: list[Callable[[Setting], bool]] = []
@@ -127,23 +119,26 @@ class Trials:
 
     def measure(self, setting: Setting, budget: Budget | None, what: str) -> Trial:
         """In a fresh worker. It replaces what was known of that setting."""
-        self.watcher.starting(what, setting)
+        self.announce(what, setting)
         start, task = self.clock.spent, self.task(setting, budget)
         outcome = self._vetted(setting, task.outcome())
-        found = outcome.measurement
-        loads = tuple(bound.load(found.metrics) if found else math.inf for bound in self.bounds)
-        compiling = found.metrics.compile.seconds if found and found.metrics.compile else None
+        measurement = outcome.measurement
+        loads = tuple(bound.load(measurement.metrics) if measurement else math.inf for bound in self.bounds)
+        compiling = (
+            measurement.metrics.compile.seconds if measurement and measurement.metrics.compile else None
+        )
         trial = self.known[setting] = Trial(
             setting, outcome, loads, self.clock.spent - start - (compiling or 0)
         )
-        self.watcher.tried(trial)
+        self._log(self.describe(trial))
         return trial
 
     def compare(
         self, candidate: Setting, baseline: Setting, seconds: float, may_give_up: bool = False
     ) -> Interval | None:
         """An A/B run of the time per item. None if a side failed, or it gave up as its first pair showed no gain."""
-        self.watcher.starting("comparing", candidate)
+        self.announce("comparing", candidate)
+        title = f"A/B, {words(candidate.changes_from(baseline))} against {words(baseline.changes_from(candidate))}"
         try:
             with Pairs(self.task(candidate), self.task(baseline)) as pairs:
                 first = [pairs.take(long=False)]
@@ -153,9 +148,9 @@ class Trials:
                     lambda long: first.pop() if first else pairs.take(long), seconds, LEAST_GAIN
                 ).interval
         except (CaseFailed, BaselineFailed, UsageError) as failure:
-            self.watcher.compared(candidate, baseline, str(failure))
+            self._log(f"{title}: {failure}")
             return None
-        self.watcher.compared(candidate, baseline, interval)
+        self._log(f"{title}: {gain(interval)}, {interval.verdict(LEAST_GAIN)}")
         return interval
 
     def task(self, setting: Setting, budget: Budget | None = None) -> Task:
@@ -163,6 +158,25 @@ class Trials:
         if case.latency and not budget.min_rounds:  # it would otherwise take the steps of p99
             budget = replace(budget, min_rounds=STEPS_FOR_PERCENTILE[50])
         return Task(self._launcher, self.space.spec, case, replace(budget, counts=False))
+
+    def describe(self, trial: Trial) -> str:
+        measurement, status = trial.measurement, trial.outcome.status
+        if measurement is None:
+            why = "out of memory" if status == "oom" else f"{status}: {trial.outcome.reason}"
+            return f"{phrase(trial.setting)}: {why}"
+        parts = [f"{figure(measurement.throughput)} {measurement.unit}"]
+        for bound, load in zip(self.bounds, trial.loads, strict=True):
+            if (reading := bound.read(measurement.metrics)) and (bound.given or load > 1):
+                parts.append(f"{reading} (too much)" if load > 1 else str(reading))
+        if (quantized := measurement.metrics.quantization) and quantized.output_error is not None:
+            parts.append(f"error {quantized.output_error:.2g}")
+        return f"{phrase(trial.setting)}: {', '.join(parts)}"
+
+    def announce(self, what: str, setting: Setting) -> None:
+        progress.show(f"{self.clock.spent:4.0f} s  of {self.clock.seconds:g}: {what} {phrase(setting)}")
+
+    def _log(self, line: str) -> None:
+        progress.say(f"{self.clock.spent:4.0f} s  {line}")
 
     def _vetted(self, setting: Setting, outcome: Outcome) -> Outcome:
         """Some warnings mean that a throughput must not be ranked."""

@@ -102,7 +102,7 @@ class Tuner:
         if not self._check_outputs:
             return diagnostics.NOT_ASKED.text
         trials = self._trials
-        trials.watcher.starting("checking the output of", setting)
+        trials.announce("checking the output of", setting)
         candidate = setting.moved({"backend": "eager"}).at(min(setting.batch_size, self._default.batch_size))
         exact = candidate.moved({"precision": "fp32", "quantize": None})
         answer = diagnostics.check_answer(Pairs(trials.task(candidate), trials.task(exact)))
