@@ -162,7 +162,10 @@ class Trials:
     def describe(self, trial: Trial) -> str:
         measurement, status = trial.measurement, trial.outcome.status
         if measurement is None:
-            why = "out of memory" if status == "oom" else f"{status}: {trial.outcome.reason}"
+            reason = trial.outcome.reason
+            why = {"oom": "out of memory", "invalid": f"ruled out: {reason}"}.get(
+                status, f"{status}: {reason}"
+            )
             return f"{phrase(trial.setting)}: {why}"
         parts = [f"{figure(measurement.throughput)} {measurement.unit}"]
         for bound, load in zip(self.bounds, trial.loads, strict=True):
@@ -181,15 +184,18 @@ class Trials:
     def _vetted(self, setting: Setting, outcome: Outcome) -> Outcome:
         """Some warnings mean that a throughput must not be ranked."""
         warnings = (
-            {each.kind: each.text for each in outcome.measurement.warnings} if outcome.measurement else {}
+            {warning.kind: warning.text for warning in outcome.measurement.warnings}
+            if outcome.measurement
+            else {}
         )
         if "spilled" in warnings:
             return Outcome(outcome.name, "oom", warnings["spilled"])
         if "batch-ignored" in warnings and setting.batch_size != self.space.default.batch_size:
             return Outcome(outcome.name, "invalid", warnings["batch-ignored"])
         if "layout-unchanged" in warnings and not self.space.default.channels_last:
-            self.space.values["channels_last"] = (False,)  # or noise could make it win
-            return Outcome(outcome.name, "skipped", warnings["layout-unchanged"])
+            return Outcome(
+                outcome.name, "invalid", warnings["layout-unchanged"]
+            )  # or noise could make it win
         if outcome.status == "timeout" and self.clock.left <= 0:
             return replace(outcome, reason="the search's time ran out")
         return outcome
