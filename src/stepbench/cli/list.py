@@ -23,7 +23,7 @@ def main(args: argparse.Namespace) -> int:
     catalog = selection.catalog()
     specs = selection.specs(catalog)
     if args.json:
-        internal = ("problem", "dropped", "function", "module", "import_paths")
+        internal = ("function", "module", "import_paths")
         print(
             json.dumps(
                 [{k: v for k, v in asdict(spec).items() if k not in internal} for spec in specs], indent=1

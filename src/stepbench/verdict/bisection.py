@@ -60,7 +60,7 @@ class Suspect:
 
 
 def exact(count: int, is_bad: Callable[[int], bool], watch: Callable[[int, int], None]) -> tuple[int, int]:
-    """For a figure with no noise: the last good build and the first bad one. Those between do not run."""
+    """For a metric with no noise: the last good build and the first bad one. Those between do not run."""
     good, bad, broken = 0, count - 1, set()
     while left := [index for index in range(good + 1, bad) if index not in broken]:
         watch(good, bad)
@@ -85,8 +85,8 @@ class Search:
     def run(self, count: int) -> tuple[Interval, list[Suspect]]:
         """The last build against the first, and if that is slower, the steps between, largest first."""
         ends = _Stretch(self, 0, count - 1, self.threshold)
-        found = ends.suspects()
-        return ends.change, sorted(found, key=lambda each: -each.step.ratio if each.step else 0)
+        suspects = ends.suspects()
+        return ends.change, sorted(suspects, key=lambda suspect: -suspect.step.ratio if suspect.step else 0)
 
 
 class _Stretch:
@@ -94,9 +94,9 @@ class _Stretch:
 
     def __init__(self, search: Search, good: int, bad: int, threshold: float) -> None:
         self.search, self.good, self.bad, self.threshold = search, good, bad, threshold
-        self.timings: dict[tuple[int, int], list[PairResult]] = defaultdict(list)
-        finding = self._compare(good, bad, threshold)
-        self.change, self.by_totals = finding.interval, finding.by_totals
+        self.results: dict[tuple[int, int], list[PairResult]] = defaultdict(list)
+        estimate = self._compare(good, bad, threshold)
+        self.change, self.by_totals = estimate.interval, estimate.by_totals
         self.effect = math.log(self.change.ratio)
 
     def suspects(self) -> list[Suspect]:
@@ -110,9 +110,9 @@ class _Stretch:
                 return [Suspect(*gap, 1.0, self.change)]
             try:
                 if chances[gap] < CONFIDENCE:
-                    found = self._probe(chances)
+                    suspects = self._probe(chances)
                 elif attempts[gap] < MOST_CONFIRMATIONS:
-                    found = self._confirm(*gap)
+                    suspects = self._confirm(*gap)
                     attempts[gap] += 1
                 else:
                     return [Suspect(self.good, self.bad, 1.0)]  # no one step is large, so the model is wrong
@@ -121,36 +121,38 @@ class _Stretch:
                     raise
                 self.search.broken.add(broken.index)
                 continue
-            if found:
-                return found
+            if suspects:
+                return suspects
         return [_smallest_range(self._chances())]
 
     def _take(self, base: int, probe: int, long: bool) -> PairResult:
-        timing = self.search.take(base, probe, long)
-        self.timings[base, probe].append(timing)
-        return timing
+        result = self.search.take(base, probe, long)
+        self.results[base, probe].append(result)
+        return result
 
     def _compare(self, base: int, probe: int, threshold: float) -> paired.Estimate:
         return paired.sequential(lambda long: self._take(base, probe, long), self.search.seconds, threshold)
 
     def _values(self, builds: tuple[int, int]) -> list[float]:
-        timings = self.timings[builds]
+        results = self.results[builds]
         return (
-            [each.total for each in timings if each.long] if self.by_totals else [t.typical for t in timings]
+            [pair.total for pair in results if pair.long]
+            if self.by_totals
+            else [pair.typical for pair in results]
         )
 
     def _chances(self) -> dict[tuple[int, int], float]:
         """For each two neighbours among the builds that may run, the chance that the change lies between."""
         running = [index for index in range(self.good, self.bad + 1) if index not in self.search.broken]
-        values = {builds: self._values(builds) for builds in self.timings}
+        values = {builds: self._values(builds) for builds in self.results}
         noise = max(_pooled_deviation(list(values.values())), LEAST_NOISE * self.effect)
         evidence = {
-            builds: sum(_log_density(v - self.effect, noise) - _log_density(v, noise) for v in found)
-            for builds, found in values.items()
+            builds: sum(_log_density(v - self.effect, noise) - _log_density(v, noise) for v in ratios)
+            for builds, ratios in values.items()
         }
         scores = {
             (low, high): math.log(high - low)
-            + sum(each for (base, probe), each in evidence.items() if base <= low and high <= probe)
+            + sum(weight for (base, probe), weight in evidence.items() if base <= low and high <= probe)
             for low, high in itertools.pairwise(running)
         }
         best = max(scores.values())
@@ -179,11 +181,11 @@ class _Stretch:
         step = self._compare(low, high, self._notable).interval
         if step.verdict(self._notable) != "slower":
             return []
-        found = Suspect(low, high, min(MOST_PROBABILITY, self._chances()[low, high]), step)
+        suspect = Suspect(low, high, min(MOST_PROBABILITY, self._chances()[low, high]), step)
         if math.log(step.ratio) >= WHOLE_STEP * self.effect:
-            return [found]
+            return [suspect]
         # The chances supposed one step. With several, what stands is the test that this one passed.
-        return [replace(found, probability=1 - intervals.ALPHA), *self._outside(low, high)]
+        return [replace(suspect, probability=1 - intervals.ALPHA), *self._outside(low, high)]
 
     @property
     def _notable(self) -> float:
@@ -191,7 +193,9 @@ class _Stretch:
 
     def _outside(self, low: int, high: int) -> list[Suspect]:
         parts = [(good, bad) for good, bad in ((self.good, low), (high, self.bad)) if good < bad]
-        return [each for part in parts for each in _Stretch(self.search, *part, self._notable).suspects()]
+        return [
+            suspect for part in parts for suspect in _Stretch(self.search, *part, self._notable).suspects()
+        ]
 
 
 def _log_density(error: float, scale: float) -> float:
@@ -212,4 +216,4 @@ def _smallest_range(chances: dict[tuple[int, int], float]) -> Suspect:
             start += 1
         if before[end] - before[start] >= CONFIDENCE:
             ranges.append(Suspect(gaps[start][0], gaps[end - 1][1], before[end] - before[start]))
-    return min(ranges, key=lambda each: (each.bad - each.good, -each.probability))
+    return min(ranges, key=lambda span: (span.bad - span.good, -span.probability))

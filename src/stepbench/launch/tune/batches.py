@@ -28,8 +28,8 @@ def best_batches(trials: Trials, start: Setting) -> list[Trial]:
 
 
 def _family(trials: Trials, start: Setting) -> list[Trial]:
-    found = [trial for setting, trial in trials.known.items() if setting.at(start.batch_size) == start]
-    return sorted(found, key=_size)
+    family = [trial for setting, trial in trials.known.items() if setting.at(start.batch_size) == start]
+    return sorted(family, key=_size)
 
 
 def _size(trial: Trial) -> int:
@@ -86,7 +86,7 @@ def _still_gains(fitting: list[Trial], high: Trial) -> bool:
 
 
 def _crossing(trials: Trials, low: Trial, high: Trial) -> float:
-    """Time and memory grow about in line with the batch. Running out of memory gives no figure to go by."""
+    """Time and memory grow about in line with the batch. Running out of memory gives no measurement to go by."""
     shares = [
         (bound.aim - below) / (above - below)
         for bound, below, above in zip(trials.bounds, low.loads, high.loads, strict=True)

@@ -77,8 +77,8 @@ class Search:
         if axis == "batch_size":
             return best_batches(self.trials, self.leader.setting)[:BATCH_CHALLENGERS]
         moves = [move for move in self.trials.space.moves(axis) if move not in self._hopeless]
-        found = [trial for move in moves for trial in self._after(move)]
-        return sorted(found, key=lambda trial: -trial.speed)
+        challengers = [trial for move in moves for trial in self._after(move)]
+        return sorted(challengers, key=lambda trial: -trial.speed)
 
     def _after(self, move: Move) -> list[Trial]:
         """The leader with one change, at its own best batch if the bounds make that another."""
@@ -89,8 +89,8 @@ class Search:
         if not trials.fits(leader):
             return best_batches(trials, trial.setting)[:1]
         slower = trial.measurement and trial.speed * NOISE < leader.speed
-        theirs, ours = max(zip(leader.loads, trial.loads, strict=True), default=(0, 0))
-        has_room = theirs > HELD_BACK and ours < LIGHTER * theirs and not trial.too_heavy
+        leader_load, load = max(zip(leader.loads, trial.loads, strict=True), default=(0, 0))
+        has_room = leader_load > HELD_BACK and load < LIGHTER * leader_load and not trial.too_heavy
         if has_room or (trial.too_heavy and not slower):
             return [trial, *best_batches(trials, trial.setting)[:1]]
         if trial.outcome.status != "skipped" and trial.speed * HOPELESS < leader.speed:
@@ -110,9 +110,9 @@ class Search:
             self.steps = [Step(self.trials.space.default, challenger.setting, forced=True)]
 
     def _is_nearer(self, challenger: Trial) -> bool:
-        """Among settings that give no figure, a smaller batch is the better place to try the others from."""
-        ours, theirs = ((each.load, each.setting.batch_size) for each in (challenger, self.leader))
-        return challenger.too_heavy and (ours < theirs or self.leader.load <= 1)
+        """Among settings that give no measurement, a smaller batch is the better place to try the others from."""
+        new, old = ((trial.load, trial.setting.batch_size) for trial in (challenger, self.leader))
+        return challenger.too_heavy and (new < old or self.leader.load <= 1)
 
     def _justified(self, first: Trial) -> list[Step]:
         """The first setting to fit had no leader to beat, so noise may have put a change in it. Each is taken

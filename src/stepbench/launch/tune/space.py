@@ -79,7 +79,10 @@ class Space:
         self.any_batch = not given["batch_size"]
         self._on_cuda = usual.device_type == "cuda"
         first = {name: unasked[name][0] for name in SEARCHED}
-        start = {name: first[name] if first[name] in each else each[0] for name, each in self.values.items()}
+        start = {
+            name: first[name] if first[name] in allowed else allowed[0]
+            for name, allowed in self.values.items()
+        }
         nearest = min(self.values["batch_size"], key=lambda size: abs(size - usual.batch_size))
         self.default = Setting(**start).at(nearest)
         """The model's usual case, or the nearest to it that was allowed."""
@@ -90,19 +93,20 @@ class Space:
 
     def moves(self, axis: str) -> list[Move]:
         """One for each value. Values that pay only together are also moves of their own."""
-        found: list[Move] = [{axis: value} for value in self.values[axis]]
+        moves: list[Move] = [{axis: value} for value in self.values[axis]]
         if axis == "quantize" and self._on_cuda and "bf16" in self.values["precision"]:
-            found += [{axis: "int4", "precision": "bf16"}] * ("int4" in self.values[axis])
+            moves += [{axis: "int4", "precision": "bf16"}] * ("int4" in self.values[axis])
         if axis == "backend":
             asked = any(map(self._base.asked.get, ("compile_mode", "compile_options")))
             if self._on_cuda and "inductor" in self.values[axis] and not asked:
-                found.append({axis: "inductor", "compile_mode": CUDA_GRAPHS})
-            compilers = [each for each in self.values[axis] if each != "eager"]
+                moves.append({axis: "inductor", "compile_mode": CUDA_GRAPHS})
+            compilers = [backend for backend in self.values[axis] if backend != "eager"]
             schemes = self.values["quantize"] if len(self.values["quantize"]) > 1 else ()
-            found += [
-                {axis: each, "quantize": scheme} for each, scheme in itertools.product(compilers, schemes)
+            moves += [
+                {axis: backend, "quantize": scheme}
+                for backend, scheme in itertools.product(compilers, schemes)
             ]
-        return found
+        return moves
 
     def selection(self, setting: Setting) -> Selection:
         """It selects that one case. Axes at their default are left out, so that the id stays short."""

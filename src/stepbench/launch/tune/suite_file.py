@@ -19,7 +19,7 @@ def write(path: Path, selection: Selection, comments: Sequence[str]) -> None:
     params = {f"params.{json.dumps(name)}": list(values) for name, values in keys.pop("params", {}).items()}
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in (keys | params).items()]
     write_output(
-        path, Kind.TUNED_SUITE, "\n".join([*(f"# {each}" for each in comments), *lines, ""]).encode()
+        path, Kind.TUNED_SUITE, "\n".join([*(f"# {comment}" for comment in comments), *lines, ""]).encode()
     )
 
 
@@ -35,15 +35,15 @@ def command(selection: Selection) -> list[str]:
 
 def _keys(selection: Selection, folder: Path) -> dict[str, Any]:
     asked = selection.to_json()
-    found = {key: asked[key] for key in options.KEYS if asked.get(key)}
-    if "compile_options" in found:
-        found["compile_options"] = repr(found["compile_options"])
-    if "models_dir" in found:
-        found["models_dir"] = [_seen_from(folder.resolve(), Path(each)) for each in found["models_dir"]]
-    return found
+    keys = {key: asked[key] for key in options.KEYS if asked.get(key)}
+    if "compile_options" in keys:
+        keys["compile_options"] = repr(keys["compile_options"])
+    if "models_dir" in keys:
+        keys["models_dir"] = [_seen_from(folder.resolve(), Path(path)) for path in keys["models_dir"]]
+    return keys
 
 
 def _seen_from(folder: Path, path: Path) -> str:
     """Relative within the working folder, so that the file can be committed with the models."""
-    together = all(each.is_relative_to(Path.cwd()) for each in (folder, path))
+    together = all(place.is_relative_to(Path.cwd()) for place in (folder, path))
     return os.path.relpath(path, folder) if together else str(path)

@@ -84,12 +84,12 @@ class Tuner:
 
     def _safest(self) -> Trial | None:
         fitting = filter(self._trials.fits, self._trials.known.values())
-        found = min(fitting, key=lambda trial: (trial.setting != self._default, trial.load), default=None)
-        if found:
-            self._search.steps = [Step(self._default, found.setting, forced=True)] * (
-                found.setting != self._default
+        safest = min(fitting, key=lambda trial: (trial.setting != self._default, trial.load), default=None)
+        if safest:
+            self._search.steps = [Step(self._default, safest.setting, forced=True)] * (
+                safest.setting != self._default
             )
-        return found
+        return safest
 
     def _confirm(self, candidate: Trial) -> Result:
         setting = candidate.setting
@@ -108,7 +108,7 @@ class Tuner:
         answer = diagnostics.check_answer(Pairs(trials.task(candidate), trials.task(exact)))
         if answer.wrong:
             loss = setting.precision, setting.quantize
-            trials.vetoes.append(lambda each: (each.precision, each.quantize) == loss)
+            trials.vetoes.append(lambda other: (other.precision, other.quantize) == loss)
             raise Rejected(f"against fp32, {answer.text}")
         return answer.text
 
@@ -123,10 +123,10 @@ class Tuner:
             fresh = trials.measure(setting, Budget(min_rounds=steps), "confirming")
             if not (why := self._shortfall(fresh)):
                 return fresh
-            if fresh.load <= 1:  # a figure that this machine does not give, whatever the setting
+            if fresh.load <= 1:  # a metric that this machine does not give, whatever the setting
                 trials.vetoes.append(lambda _: True)
         size = setting.batch_size
-        trials.vetoes.append(lambda each: each.at(size) == setting and each.batch_size >= size)
+        trials.vetoes.append(lambda other: other.at(size) == setting and other.batch_size >= size)
         raise Rejected(why)
 
     def _steps_for_p99(self, setting: Setting) -> int | None:
@@ -147,8 +147,8 @@ class Tuner:
         trials, default = self._trials, self._default
         if setting == default or not trials.known[default].measurement:
             return None
-        found = trials.compare(setting, default, AGAINST_SHARE * trials.clock.seconds)
-        if trials.fits(trials.known[default]) and not (found and found.verdict(LEAST_GAIN) == "faster"):
-            trials.vetoes.append(lambda each: each == setting and trials.fits(trials.known[default]))
+        interval = trials.compare(setting, default, AGAINST_SHARE * trials.clock.seconds)
+        if trials.fits(trials.known[default]) and not (interval and interval.verdict(LEAST_GAIN) == "faster"):
+            trials.vetoes.append(lambda other: other == setting and trials.fits(trials.known[default]))
             raise Rejected("it was not shown to be faster than the default")
-        return found
+        return interval
