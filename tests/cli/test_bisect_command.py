@@ -89,7 +89,7 @@ def test_bad_usage_is_one_line(commits, capsys):
         (["HEAD", "HEAD~3"], "older commit first"),
         (["mian", "HEAD"], "'mian' is no commit"),
         (["v1", "HEAD"], "must run, and does not: SyntaxError"),
-        (["HEAD~2", "HEAD", "--gate=waits:0"], "no figure for waits"),
+        (["HEAD~2", "HEAD", "--gate=waits:0"], "no value for waits"),
         (["HEAD~2", "HEAD", "--gate=5%", "--gate=waits:0"], "one --gate"),
         (["HEAD~2", "HEAD", "--batch-size=1,2"], "expected one case"),
     ):
@@ -107,6 +107,7 @@ def test_speed(case):
 """
 
 
+@pytest.mark.slow
 def test_a_projects_own_test_is_bisected_on_each_commits_code(monkeypatch, tmp_path):
     tree, source = project(monkeypatch, tmp_path), "def layers(x):\n    return x{}\n"
     settings = {"pytest.ini": "[pytest]\npythonpath = src\n", "tests/test_other.py": ""}

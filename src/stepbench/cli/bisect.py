@@ -16,8 +16,7 @@ from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import UsageError
 from stepbench.core.phrases import some_of
 from stepbench.launch import options as running
-from stepbench.launch.bisect import line
-from stepbench.launch.bisect.search import Bisection, Result, size_of
+from stepbench.launch.bisect.search import Bisection, Result, line_of
 from stepbench.launch.builds.build import Build
 from stepbench.launch.builds.commit import Commit
 from stepbench.launch.plan import Plan
@@ -30,6 +29,7 @@ from stepbench.store.outputs import Kind, check_output, write_output
 from stepbench.verdict import limits
 from stepbench.verdict.bisection import Suspect
 from stepbench.verdict.gate import DEFAULT_THRESHOLD
+from stepbench.verdict.intervals import Interval
 from stepbench.verdict.limits import TIME, Limit
 
 MOST_LISTED, MOST_CASES = 8, 4
@@ -45,15 +45,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--test", metavar="ID", help="instead of --model: the id of a @stepbench.benchmark test")
     options.declare(add)
-    add(
-        "--gate",
-        metavar="LIMIT",
-        action="append",
-        help="what counts as worse: 5%% (default), operators:0, ...",
-    )
     add("--json", metavar="FILE", type=Path, help="write the culprit, its range and its probability here")
     add("--build", metavar="COMMAND", help="a shell command that builds each checkout")
-    running.declare(add, ["against_time", "case_timeout", *running.SAMPLING])
+    running.declare(add, ["gate", "against_time", "case_timeout", *running.SAMPLING])
     add(
         "--resume",
         action=argparse.BooleanOptionalAction,
@@ -70,7 +64,7 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError("name the case with either --model, and --models-dir if it is your own, or --test")
     if args.json:
         check_output(args.json, Kind.BISECTION)
-    builds = line.read(args.builds, args.build)
+    builds = line_of(args.builds, args.build)
     with Launcher(timeout=plan.timeout) as launcher:
         task = Task(
             launcher,
@@ -97,7 +91,7 @@ def _case(test: str, given: dict[str, Any]) -> tuple[ModelSpec, Case]:
         raise UsageError("; ".join([f"--test: {test} is no @stepbench.benchmark test", *errors[-1:]]))
     if len(cases) > 1:
         raise UsageError(
-            f"--test: expected one case, and these are {len(cases)}: {some_of(list(cases), MOST_CASES)}"
+            f"--test: expected one case, and these are {len(cases)}: {some_of(cases, MOST_CASES)}"
         )
     return cases.popitem()[1]
 
@@ -116,7 +110,7 @@ def _text(result: Result, builds: Sequence[Build], limit: Limit) -> Iterator[str
     if not result.suspects:
         yield "no culprit: the bad end was not shown to be worse than the good one"
     for index, reason in sorted(result.broken.items()):
-        yield one_line(f"skipped {line.title_of(builds[index])}: {reason}")
+        yield one_line(f"skipped {_title(builds[index])}: {reason}")
     for number, suspect in enumerate(result.suspects):
         yield ""
         yield from map(one_line, _suspect(suspect, builds, "also" if number else "culprit"))
@@ -131,9 +125,9 @@ def _text(result: Result, builds: Sequence[Build], limit: Limit) -> Iterator[str
 def _suspect(suspect: Suspect, builds: Sequence[Build], role: str) -> Iterator[str]:
     within = builds[suspect.good + 1 : suspect.bad + 1]
     chance = f"probability {math.floor(suspect.probability * 1000) / 10:g}%"
-    step = f"{size_of(suspect.step)} on {builds[suspect.good].label}, " if suspect.step else ""
+    step = f"{_size(suspect.step)} on {builds[suspect.good].label}, " if suspect.step else ""
     if suspect.is_culprit:
-        yield f"{role}: {line.title_of(within[0])}"
+        yield f"{role}: {_title(within[0])}"
         yield f"  {step}{chance}"
         if (
             isinstance(commit := within[0], Commit)
@@ -144,13 +138,13 @@ def _suspect(suspect: Suspect, builds: Sequence[Build], role: str) -> Iterator[s
     why = "those before the last do not run" if suspect.step else "no one step could be confirmed"
     yield f"the change came with these {len(within)}, and {why}:"
     shown = within if len(within) <= MOST_LISTED else (within[0], None, within[-1])
-    yield from (f"  {line.title_of(build) if build else '...'}" for build in shown)
+    yield from (f"  {_title(build) if build else '...'}" for build in shown)
     yield f"  {step}{chance}"
 
 
 def _document(result: Result, builds: Sequence[Build]) -> dict[str, Any]:
     def entry(suspect: Suspect) -> dict[str, Any]:
-        within = [line.name_of(build) for build in builds[suspect.good + 1 : suspect.bad + 1]]
+        within = [_name(build) for build in builds[suspect.good + 1 : suspect.bad + 1]]
         return {
             "culprit": within[0] if suspect.is_culprit else None,
             "range": within,
@@ -163,7 +157,25 @@ def _document(result: Result, builds: Sequence[Build]) -> dict[str, Any]:
     changes = result.changes.comparison if result.changes else None
     return first | {
         "others": others,
-        "skipped": {line.name_of(builds[index]): reason for index, reason in result.broken.items()},
+        "skipped": {_name(builds[index]): reason for index, reason in result.broken.items()},
         "operators": changes.operators if changes else [],
         "counts": changes.counts if changes else [],
     }
+
+
+def _name(build: Build) -> str:
+    """For a program to read."""
+    return build.id if isinstance(build, Commit) else build.label
+
+
+def _title(build: Build) -> str:
+    return (
+        f"{build.id[:10]} {build.repository.subject(build.id)}" if isinstance(build, Commit) else build.label
+    )
+
+
+def _size(step: Interval) -> str:
+    """A count's step has no interval."""
+    if math.isinf(step.ratio):
+        return "up from none"
+    return str(step) if step.low < step.high else f"{step.ratio - 1:+.1%}"

@@ -12,18 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from stepbench.core.errors import CaseFailed, UsageError
-from stepbench.core.results.comparison import OperatorChange
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import MetricSpec
+from stepbench.core.results.run import Outcome
 from stepbench.launch.ab import diagnostics
 from stepbench.launch.ab.pairs import BASELINE, CANDIDATE, BaselineFailed, Pairs
 from stepbench.launch.ab.sides import Sides
 from stepbench.launch.builds import cache
 from stepbench.launch.builds.build import Build, BuildTarget
-from stepbench.launch.builds.layered_venv import Progress
 from stepbench.launch.task import Task
 from stepbench.store.files import read_json, write_atomically
-from stepbench.verdict.bisection import Broken
+from stepbench.verdict.bisection import Broken, Suspect
+from stepbench.verdict.counts import moved
 from stepbench.verdict.paired import PairResult
 
 
@@ -49,25 +50,13 @@ class Record:
 
 class Probes:
     def __init__(
-        self,
-        builds: Sequence[Build],
-        task: Task,
-        metric: MetricSpec | None,
-        record: Record,
-        progress: Progress,
+        self, builds: Sequence[Build], task: Task, metric: MetricSpec | None, record: Record, sides: Sides
     ) -> None:
         """`metric` is what to compare, or None for time."""
         self._builds, self._task, self._metric = builds, task, metric
-        self._record, self._progress = record, progress
-        self._sides = Sides(task.launcher, progress)
+        self._record, self._sides, self._progress = record, sides, sides.progress
         self._tasks: dict[int, tuple[Task, BuildTarget]] = {}
         self._pairs: dict[tuple[int, int], Pairs] = {}
-
-    def __enter__(self) -> Probes:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._sides.__exit__()
 
     @property
     def broken(self) -> dict[int, str]:
@@ -80,43 +69,60 @@ class Probes:
         )
 
     def count(self, index: int) -> float:
-        """A figure that is the same in every process."""
+        """A metric that is the same in every process."""
         value: float = self._record.next(str(index), lambda: self._count(index))
         return value
 
-    def explain(
-        self, base: int, probe: int
-    ) -> tuple[Measurement, Measurement, list[OperatorChange], list[str]]:
-        """The later build's measurement and the earlier's, the operators that grew, and notes."""
-        with Pairs(self._use(probe), self._use(base)) as pairs:
-            self._take(pairs, base, probe, long=False)
-            operators, notes = diagnostics.profile(pairs, pairs.timed(CANDIDATE).median)
-            return pairs.merged(CANDIDATE), pairs.merged(BASELINE), operators, notes
+    def explain(self, suspect: Suspect) -> Outcome | None:
+        """Its last build against the one before its first, with the operators that grew and counts that moved."""
+        if (step := suspect.step) is None:
+            return None
+        try:
+            with Pairs(self._use(suspect.bad), self._use(suspect.good)) as pairs:
+                self._take(pairs, suspect.good, suspect.bad, long=False)
+                operators, notes = diagnostics.profile(pairs, pairs.timed(CANDIDATE).median)
+                new, old = pairs.merged(CANDIDATE), pairs.merged(BASELINE)
+        except Broken:
+            return None
+        comparison = Comparison(
+            "slower",
+            step.ratio,
+            step.low,
+            step.high,
+            baseline=self._builds[suspect.good].label,
+            baseline_median=new.median / step.ratio,
+            method="interleaved",
+            notes=notes,
+            operators=operators,
+            environment=new.work.differences(old.work),
+            counts=moved(new.metrics, old.metrics),
+        )
+        return Outcome(new.name, "measured", measurement=new, comparison=comparison)
 
     def _pair(self, base: int, probe: int, long: bool) -> PairResult:
         tasks = [replace(t, budget=replace(t.budget, counts=False)) for t in map(self._use, (probe, base))]
         with self._pairs.setdefault((base, probe), Pairs(*tasks)) as pairs:
-            timing = self._take(pairs, base, probe, long and not self._metric)
+            result = self._take(pairs, base, probe, long and not self._metric)
         if self._metric:
             new, old = (
                 self._metric_of(task.merged([processes[-1].measurement]), index)
                 for task, processes, index in zip(tasks, pairs.processes, (probe, base), strict=True)
             )
-            timing = PairResult(math.log(new / old), math.log(new / old), seconds=timing.seconds)
+            result = PairResult(math.log(new / old), math.log(new / old), seconds=result.seconds)
         names = self._builds[probe].label, self._builds[base].label
-        self._progress(f"  {names[0]} against {names[1]}: {math.expm1(timing.typical):+.1%}")
-        return timing
+        self._progress(f"  {names[0]} against {names[1]}: {math.expm1(result.typical):+.1%}")
+        return result
 
     def _take(self, pairs: Pairs, base: int, probe: int, long: bool) -> PairResult:
         with self._blaming(probe):
             try:
-                timing = pairs.take(long)
+                result = pairs.take(long)
             except BaselineFailed as stop:
                 with self._blaming(base):
                     raise stop.failure from None
         for index in (base, probe):
             self._verify_imports(index)
-        return timing
+        return result
 
     def _count(self, index: int) -> float:
         task = self._use(index)
@@ -130,7 +136,7 @@ class Probes:
         assert self._metric is not None
         with self._blaming(index):
             if (value := self._metric.of(measurement.metrics)) is None:
-                raise UsageError(f"this case has no figure for {self._metric.label}")
+                raise UsageError(f"this case has no value for {self._metric.label}")
         return value
 
     def _verify_imports(self, index: int) -> None:

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import math
 import platform
+import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from stepbench.core.errors import UsageError
-from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.run import Outcome
+from stepbench.launch.ab.sides import Sides
 from stepbench.launch.bisect.probes import Probes, Record
-from stepbench.launch.builds import cache
+from stepbench.launch.builds import cache, names
 from stepbench.launch.builds.build import Build
+from stepbench.launch.builds.commit import Commit
 from stepbench.launch.builds.layered_venv import Progress
+from stepbench.launch.builds.repository import Repository
 from stepbench.launch.task import Task
 from stepbench.verdict import bisection
 from stepbench.verdict.bisection import Broken, Suspect
-from stepbench.verdict.counts import moved
 from stepbench.verdict.gate import DEFAULT_THRESHOLD
 from stepbench.verdict.intervals import Interval
 from stepbench.verdict.limits import Limit
@@ -28,10 +30,10 @@ from stepbench.verdict.limits import Limit
 class Result:
     ends: str
     """The last build against the first, in words."""
-    suspects: list[Suspect] = field(default_factory=list)
+    suspects: list[Suspect]
     """Largest first. None, if the ends do not differ."""
-    broken: dict[int, str] = field(default_factory=dict)
-    changes: Outcome | None = None
+    broken: dict[int, str]
+    changes: Outcome | None
     """The first suspect against the build before it. Its ratio is of the metric that was searched on."""
 
 
@@ -52,18 +54,18 @@ class Bisection:
         record = Record(entry.ensure(label, lambda folder: None) / "results.json")
         if done := sum(map(len, record.results.values())):
             self.progress(f"resuming, with {done} earlier results; --no-resume starts again")
-        with Probes(self.builds, self.task, self.limit.spec, record, self.progress) as probes:
+        metric = self.limit.spec
+        with Sides(self.task.launcher, self.progress) as sides:
+            probes = Probes(self.builds, self.task, metric, record, sides)
+            search = self._exactly if metric and metric.unit != "seconds" else self._in_pairs
             try:
-                metric = self.limit.spec
-                result = (
-                    self._exactly(probes) if metric and metric.unit != "seconds" else self._in_pairs(probes)
-                )
+                ends, suspects = search(probes)
             except Broken as end:
                 entry.remove()
                 raise UsageError(
                     f"{self.builds[end.index].label} must run, and does not: {probes.broken[end.index]}"
                 ) from None
-            result = replace(result, broken=probes.broken, changes=self._changes(probes, result.suspects))
+            result = Result(ends, suspects, probes.broken, probes.explain(suspects[0]) if suspects else None)
         entry.remove()
         return result
 
@@ -81,16 +83,16 @@ class Bisection:
             else f"{left} left, from {self.builds[good + 1].label} to {last}"
         )
 
-    def _in_pairs(self, probes: Probes) -> Result:
+    def _in_pairs(self, probes: Probes) -> tuple[str, list[Suspect]]:
         threshold = self.limit.rise or DEFAULT_THRESHOLD
         ends, suspects = bisection.Search(probes.pair, threshold, self.seconds, self._watch).run(
             len(self.builds)
         )
         verdict = ends.verdict(threshold)
         remedy = "; to settle it, raise --against-time" if verdict == "unsure" else ""
-        return Result(f"{ends}, {verdict} at a gate of {threshold * 100:g}%{remedy}", suspects)
+        return f"{ends}, {verdict} at a gate of {threshold * 100:g}%{remedy}", suspects
 
-    def _exactly(self, probes: Probes) -> Result:
+    def _exactly(self, probes: Probes) -> tuple[str, list[Suspect]]:
         counts: dict[int, float] = {}
 
         def is_bad(index: int) -> bool:
@@ -104,36 +106,33 @@ class Bisection:
             f"{'past' if over else 'within'} the gate of {self.limit.rise * 100:g}%"
         )
         if not over:
-            return Result(ends)
+            return ends, []
         good, bad = bisection.exact(len(self.builds), is_bad, self._watch)
         ratio = counts[bad] / counts[good] if counts[good] else math.inf
-        return Result(ends, [Suspect(good, bad, 1.0, Interval(ratio, ratio, ratio))])
-
-    def _changes(self, probes: Probes, suspects: list[Suspect]) -> Outcome | None:
-        if not suspects or (step := suspects[0].step) is None:
-            return None
-        try:
-            new, old, operators, notes = probes.explain(suspects[0].good, suspects[0].bad)
-        except Broken:
-            return None
-        comparison = Comparison(
-            "slower",
-            step.ratio,
-            step.low,
-            step.high,
-            baseline=self.builds[suspects[0].good].label,
-            baseline_median=new.median / step.ratio,
-            method="interleaved",
-            notes=notes,
-            operators=operators,
-            environment=new.work.differences(old.work),
-            counts=moved(new.metrics, old.metrics),
-        )
-        return Outcome(new.name, "measured", measurement=new, comparison=comparison)
+        return ends, [Suspect(good, bad, 1.0, Interval(ratio, ratio, ratio))]
 
 
-def size_of(step: Interval) -> str:
-    """A count's step has no interval."""
-    if math.isinf(step.ratio):
-        return "up from none"
-    return str(step) if step.low < step.high else f"{step.ratio - 1:+.1%}"
+def line_of(texts: Sequence[str], command: str | None) -> list[Build]:
+    """The builds to search, in order: the commits from one to another, or those that the user lists."""
+    if len(texts) < 2:
+        raise UsageError("give a good build and a bad one, as in `stepbench bisect v1.0 HEAD`")
+    builds = [names.parse(f"git:{text}" if _is_ref(text) else text, command) for text in texts]
+    if command and not any(isinstance(build, Commit) for build in builds):
+        raise UsageError("--build builds a commit's checkout, and none of these is a commit")
+    match builds:
+        case [Commit() as good, Commit() as bad]:
+            return [Commit(good.repository, id, command) for id in good.repository.line(good.id, bad.id)]
+    return builds
+
+
+def _is_ref(text: str) -> bool:
+    """A name that is nothing else is taken for a ref too, so that the error is about git."""
+    if text.strip().lower().startswith(("git:", "pip:")):
+        return False
+    path = Path(text).expanduser()
+    if not (path.exists() or shutil.which(text)):
+        return not (path.is_absolute() or text.startswith("."))
+    try:
+        return Repository.here().find(text) is not None
+    except UsageError:
+        return False

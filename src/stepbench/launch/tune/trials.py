@@ -54,12 +54,9 @@ class Trial:
     @property
     def speed(self) -> float:
         """For choosing what to compare. It rests on the faster samples, as other programs only slow a step."""
-        measurement = self.measurement
-        return (
-            (measurement.work.items_per_step or 1) / (measurement.quartiles or (measurement.median,))[0]
-            if measurement
-            else 0.0
-        )
+        if not (measurement := self.measurement):
+            return 0.0
+        return (measurement.work.items_per_step or 1) / (measurement.quartiles or (measurement.median,))[0]
 
 
 class Clock:
