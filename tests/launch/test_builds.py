@@ -33,7 +33,7 @@ import os, subprocess
 from stepbench.launch.builds import names
 built = names.parse("git:main").make(lambda text: None)
 code = "import sys; del sys.path[0]; import net; print(net.SIDE)"
-subprocess.run([built.launcher({}, 1).python, "-c", code], env=os.environ | built.variables, check=True)
+subprocess.run([built.python, "-c", code], env=os.environ | built.variables, cwd=built.cwd, check=True)
 """
 
 
@@ -278,6 +278,19 @@ def test_a_worker_tells_whether_a_commit_has_a_benchmark(tree):
 
         assert is_own("test_a.py", "test_inherited") and is_own("test_broken.py", "test_any")
         assert not is_own("test_a.py", "test_plain") and not is_own("test_a.py", "test_absent")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_a_commits_worker_reads_relative_paths_in_its_checkout(tree, monkeypatch, start):
+    model = "import os\ndef describe(name):\n    return {'unit': open('unit').read(), 'domain': os.environ['PWD']}"
+    commit(tree, {"bench/unit": "old", "bench/net.py": model})
+    (tree / "bench/unit").write_text("new")
+    monkeypatch.chdir(tree / "bench")
+    built = make("git:main")
+    with built.launcher({"STEPBENCH_START": start}, 60) as launcher:
+        seen = launcher.describe(ModelSpec("net", str(tree / "bench/net.py")))
+    assert seen == {"unit": "old", "domain": str(built.paths.checkout / "bench")}
 
 
 @pytest.mark.parametrize(

@@ -37,12 +37,14 @@ class BuildEnvironment:
     notes: tuple[str, ...] = ()
     same_as_candidate: bool = False
     """The packages that were asked for are those that are installed already."""
+    cwd: Path | None = None
+    """Where its workers start, if not here."""
 
     def launcher(self, variables: Mapping[str, str], timeout: float) -> Launcher:
         merged = {**self.variables, **variables}
         if "PYTHONPATH" in variables and "PYTHONPATH" in self.variables:
             merged["PYTHONPATH"] += os.pathsep + self.variables["PYTHONPATH"]
-        return Launcher(self.python, merged, timeout)
+        return Launcher(self.python, merged, timeout, cwd=self.cwd)
 
     def benchmark(self, spec: ModelSpec, launcher: Launcher) -> BuildTarget:
         """`launcher` is this build's."""

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
-import os
-import shlex
 import sys
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -65,9 +62,13 @@ class Commit(Build):
         entry = cache.Entry.of("git", [tree, self.identity, self.repository.submodules(self.id), built_for])
         folder = entry.ensure(f"{replace(self, ref='').label} of {tree}", check_out)
         paths = PathMap(tree, folder / "tree")
+        # A relative path must not lead its workers to the candidate's files.
+        here = paths.of(Path.cwd().resolve())
+        cwd = next(parent for parent in (here, *here.parents) if parent.is_dir())
         return Checkout(
             python=str(LayeredVenv(folder / "env").python) if self.command else sys.executable,
-            variables={"PYTHONPATH": paths.python_path()},
+            variables={"PYTHONPATH": paths.python_path(), "PWD": str(cwd)},
+            cwd=cwd,
             commit=self,
             paths=paths,
         )
@@ -83,18 +84,6 @@ class Checkout(BuildEnvironment):
     commit: Commit
     paths: PathMap
     _has_benchmark: dict[ModelSpec, bool] = field(default_factory=dict, compare=False)
-
-    def launcher(self, variables: Mapping[str, str], timeout: float) -> Launcher:
-        """It starts in the checkout, so that a relative path does not lead it to the candidate's files."""
-        here = self.paths.of(Path.cwd().resolve())
-        folder = next(folder for folder in (here, *here.parents) if folder.is_dir())
-        script = self.paths.checkout.parent / f"python-{cache.digest([self.python, folder])}"
-        text = f'#!/bin/sh\ncd {shlex.quote(str(folder))} && exec {shlex.quote(self.python)} "$@"\n'
-        if not os.access(script, os.X_OK):
-            with cache.writing(self.commit.label):
-                write_atomically(script, os.fsencode(text))
-                script.chmod(0o755)
-        return BuildEnvironment(str(script), self.variables).launcher(variables, timeout)
 
     def benchmark(self, spec: ModelSpec, launcher: Launcher) -> BuildTarget:
         """The commit's own version of it, or else the candidate's, on the commit's code."""

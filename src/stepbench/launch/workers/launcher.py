@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import IO, Any
 
 from stepbench.core import wire
@@ -31,7 +32,7 @@ START_SECONDS = 300.0
 class ForkServer:
     """A process that has imported torch and has not touched a device, so that forking it is quick and safe."""
 
-    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
+    def __init__(self, command: list[str], environment: dict[str, str], cwd: Path | None) -> None:
         self._control, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._control.settimeout(START_SECONDS)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the server
@@ -39,6 +40,7 @@ class ForkServer:
             self.child = Child(
                 [*command, str(far_end.fileno())],
                 env=environment,
+                cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -84,8 +86,9 @@ class Launcher:
         variables: Mapping[str, str] = {},
         timeout: float = DEFAULT_CASE_TIMEOUT,
         in_process: bool = False,
+        cwd: Path | None = None,
     ) -> None:
-        self.python, self.timeout, self.in_process = python, timeout, in_process
+        self.python, self.timeout, self.in_process, self.cwd = python, timeout, in_process, cwd
         self.raw_errors = False
         """Let a model's exception through in this process, for a debugger."""
         self._command = [python, "-u", str(PACKAGE / "boot.py")]
@@ -106,7 +109,7 @@ class Launcher:
         if self._server and self._server.child.process.poll() is not None:
             self.close()
         if self._forks and not self.in_process and self._server is None:
-            self._server = ForkServer(self._command, self._variables)
+            self._server = ForkServer(self._command, self._variables, self.cwd)
 
     def close(self) -> None:
         if self._server:
@@ -181,7 +184,9 @@ class Launcher:
 
     def _spawn(self, log: IO[bytes], timeout: float, case: Case | None) -> Worker:
         pipe = subprocess.PIPE
-        child = Child(self._command, env=self._variables, stdin=pipe, stdout=pipe, stderr=log, text=True)
+        child = Child(
+            self._command, env=self._variables, cwd=self.cwd, stdin=pipe, stdout=pipe, stderr=log, text=True
+        )
         requests, replies = child.process.stdin, child.process.stdout
         assert requests and replies
 
