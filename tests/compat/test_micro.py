@@ -239,6 +239,7 @@ def test_the_csv_is_appended_to_however_it_was_saved_and_names_stay_text(tmp_pat
 DDP = "--distributed_dataparallel --world-size 2 --dist-url tcp://127.0.0.1:1"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

@@ -1,15 +1,13 @@
 """How the micro-benchmark's names and flags become a case."""
 
 import pytest
-import torch
 from micro_flags import parse
 
 from stepbench import UsageError
 from stepbench.catalog.registry import Catalog
-from stepbench.compat.micro.layout import Layout
+from stepbench.compat.micro.layout import place
 from stepbench.compat.micro.request import Request
 from stepbench.core.results.environment import Environment, SeenDevice
-from stepbench.worker.step import model_file
 
 FAMILIES = {
     "": "alexnet googlenet inception_v3 maxvit_t shufflenet shufflenet_v2 xception SqueezeNet SqueezeNet1.1",
@@ -38,7 +36,7 @@ def with_gpus(count):
 
 def case_of(flags, gpus=0):
     request = Request.read(parse(flags))
-    placement = Layout.read(parse(flags)).place(request.batch_size, with_gpus(gpus))
+    placement = place(parse(flags), request.batch_size, with_gpus(gpus))
     return request.case(placement.axes), placement
 
 
@@ -50,6 +48,7 @@ def test_all_74_names_resolve(monkeypatch):
     assert (resolved["resnext101"], resolved["SqueezeNet"]) == ("resnext101_32x8d", "squeezenet1_0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "side"),
     [
@@ -61,6 +60,10 @@ def test_all_74_names_resolve(monkeypatch):
     ],
 )
 def test_networks_have_that_scripts_size_and_one_head(network, side):
+    import torch
+
+    from stepbench.worker.step import model_file
+
     flags = f"--network {network} --batch-size 2"
     with torch.device("meta"):
         model = model_file.build(
@@ -94,11 +97,15 @@ def test_flags_make_the_case(flags, fields):
     assert {key: getattr(case, key) for key in fields} == fields
 
 
+@pytest.mark.slow
 def test_ranks_are_counted_over_invocations_and_nodes(monkeypatch):
     flags = "--distributed_dataparallel --rank 1 --world-size 3 --dist-url env:// --device_ids 3,1"
     case, placement = case_of(flags, gpus=4)
     assert (case.device, case.batch_size, case.world_size, case.parallel) == ("cuda", 32, 6, "ddp")
-    assert [(each.rank, each.size, each.local_rank) for each in placement.members] == [(2, 6, 3), (3, 6, 1)]
+    assert [(member.rank, member.size, member.local_rank) for member in placement.members] == [
+        (2, 6, 3),
+        (3, 6, 1),
+    ]
     with pytest.raises(UsageError, match="no GPU 3"):
         case_of(flags, gpus=2)
     for name, value in {"RANK": "5", "LOCAL_RANK": "1", "WORLD_SIZE": "8"}.items():

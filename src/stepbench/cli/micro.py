@@ -6,8 +6,6 @@ import argparse
 
 from stepbench.catalog import options
 from stepbench.compat.micro import invocation
-from stepbench.compat.micro.layout import Layout
-from stepbench.compat.micro.request import Request
 from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT
 
 
@@ -64,5 +62,5 @@ def _add_outputs(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    invocation.run(Request.read(args), Layout.read(args))
+    invocation.run(args)
     return 0

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import argparse
 import time
 
 from stepbench.compat.micro import summary
-from stepbench.compat.micro.layout import Layout, Placement
+from stepbench.compat.micro.layout import Placement, place
 from stepbench.compat.micro.request import Request
-from stepbench.core.cases.case import Case
+from stepbench.core import values
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results.measurement import Measurement
 from stepbench.launch import preflight
@@ -27,10 +28,11 @@ OWN_WARNINGS = {
 }
 
 
-def run(request: Request, layout: Layout) -> None:
+def run(args: argparse.Namespace) -> None:
+    request = Request.read(args)
     # In this process, so that a profiler that was started around it sees the steps and their end.
-    launcher = Launcher(timeout=request.timeout, in_process=True)
-    placement = layout.place(request.batch_size, launcher.machine)
+    launcher = Launcher(timeout=values.seconds(args.case_timeout, "--case-timeout"), in_process=True)
+    placement = place(args, request.batch_size, launcher.machine)
     case = request.case(placement.axes)
     launcher.ask("check_backend", backend=case.backend, compile_options=case.compile_options)
     request.files.prepare(placement.leads, placement.ranks)
@@ -40,26 +42,28 @@ def run(request: Request, layout: Layout) -> None:
         for warning in preflight.unseen_cards(launcher.machine):
             summary.note("WARNING", warning)
     task = Task(launcher, request.spec, case, request.budget)
-    profile = _profile(request, case, placement)
+    traces, on_gpu = request.files.traces(placement.ranks), case.device_type == "cuda"
+    operators = bool(traces) or (args.autograd_profiler and not on_gpu)
+    profile = Profile(operators, traces, args.flops_prof_step > 0, args.autograd_profiler and on_gpu)
     try:
         measurement, tables = task.measure_here(profile, placement.members, placement.device_ids)
     except CaseFailed as failure:
         raise CaseFailed(failure.status, summary.unmistakable(failure.reason), failure.detail) from None
-    _report(request, placement, measurement, tables)
+    _report(request, placement, measurement, tables, args.throughput_first)
 
 
-def _profile(request: Request, case: Case, placement: Placement) -> Profile:
-    traces, on_gpu = request.files.traces(placement.ranks), case.device_type == "cuda"
-    operators = bool(traces) or (request.markers and not on_gpu)
-    return Profile(operators, traces, request.flops, request.markers and on_gpu)
-
-
-def _report(request: Request, placement: Placement, measurement: Measurement, tables: list[str]) -> None:
+def _report(
+    request: Request,
+    placement: Placement,
+    measurement: Measurement,
+    tables: list[str],
+    throughput_first: bool,
+) -> None:
     ranks = placement.ranks
     text = list(map(summary.unmistakable, tables)) if placement.leads else []
     in_order: list[int | None] = [*sorted(ranks, key=lambda rank: rank == 0)]
     for rank in in_order or [None]:
-        text += summary.lines(request.network, measurement, rank, request.throughput_first)
+        text += summary.lines(request.network, measurement, rank, throughput_first)
     if 0 in ranks and len(ranks) < measurement.work.case.world_size:
         time.sleep(LEADER_WAIT_SECONDS)
     try:

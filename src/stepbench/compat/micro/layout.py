@@ -6,7 +6,7 @@ import argparse
 import os
 import re
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from stepbench.compat.micro.summary import note
 from stepbench.core.cases.device import Device
@@ -39,68 +39,58 @@ class Placement:
         return not self.members or 0 in self.ranks
 
 
-@dataclass(frozen=True)
-class Layout:
-    kind: Literal["alone", "dataparallel", "torchrun", "by hand"]
-    device_ids: tuple[int, ...]
-    backend: str | None
-    rank: int = 0
-    invocations: int = 1
-    url: str = "env://"
-
-    @classmethod
-    def read(cls, args: argparse.Namespace) -> Layout:
-        ids = _device_ids(args.device_ids)
-        torchrun = all(name in os.environ for name in ("LOCAL_RANK", "RANK", "WORLD_SIZE"))
-        if args.dataparallel and (torchrun or args.distributed_dataparallel):
-            raise UsageError("--dataparallel is one process: use no torchrun or --distributed_dataparallel")
-        if args.distributed_dataparallel and not torchrun:
-            _check_rank_flags(args)
-            return cls("by hand", ids, args.dist_backend, args.rank, args.world_size, args.dist_url)
-        unused = (*RANK_FLAGS, "device_ids") if torchrun else (*RANK_FLAGS, "dist_backend")
-        if given := [_flag(key) for key in unused if getattr(args, key) is not None]:
-            why = "under torchrun" if torchrun else "without --distributed_dataparallel"
-            note("WARNING", f"ignored {why}: {', '.join(given)}")
-        if torchrun:
-            return cls("torchrun", (), args.dist_backend)
-        if len(ids) > 1 and not args.dataparallel:
-            raise UsageError("--device_ids: several need --dataparallel or --distributed_dataparallel")
-        return cls("dataparallel" if args.dataparallel else "alone", ids, None)
-
-    def place(self, batch_size: int, machine: Environment) -> Placement:
-        gpus = len(machine.from_device(Device("cuda")))
-        if gpus and (absent := [index for index in self.device_ids if index >= gpus]):
-            raise UsageError(f"--device_ids: there is no GPU {absent[0]}; torch sees {gpus}, counted from 0")
-        ids = self.device_ids or tuple(range(gpus)) or (0,)
-        if self.kind in ("torchrun", "by hand"):
-            return self._as_ranks(batch_size, ids, gpus, machine.threads)
-        axes = {"device": f"cuda:{ids[0]}" if gpus else "cpu", "batch_size": batch_size}
-        if self.kind == "alone" or not gpus:
-            return Placement(axes)
-        shared = {"batch_size": _share(batch_size, len(ids)), "parallel": "dp", "world_size": len(ids)}
-        return Placement(axes | shared, device_ids=ids)
-
-    def _as_ranks(self, batch_size: int, ids: tuple[int, ...], gpus: int, threads: int | None) -> Placement:
-        from stepbench.worker.ranks.distributed import Membership
-
-        backend = self.backend if gpus else "gloo"
-        if self.kind == "torchrun":
-            members = [Membership.from_environment(backend)]
-            sharing = members[0].size
-        else:
-            sharing, size = len(ids), self.invocations * len(ids)
-            members = [
-                Membership(self.rank * sharing + position, size, index, index + 1, self.url, backend)
-                for position, index in enumerate(ids)
-            ]
+def place(args: argparse.Namespace, batch_size: int, machine: Environment) -> Placement:
+    """`batch_size` is split over the devices."""
+    torchrun = all(name in os.environ for name in ("LOCAL_RANK", "RANK", "WORLD_SIZE"))
+    asked, gpus = _device_ids(args.device_ids), len(machine.from_device(Device("cuda")))
+    _check_flags(args, torchrun, asked)
+    if gpus and not torchrun and (absent := [index for index in asked if index >= gpus]):
+        raise UsageError(f"--device_ids: there is no GPU {absent[0]}; torch sees {gpus}, counted from 0")
+    ids = asked or tuple(range(gpus)) or (0,)
+    if torchrun or args.distributed_dataparallel:
+        members = _members(args, torchrun, ids, args.dist_backend if gpus else "gloo")
+        size = members[0].size
         axes = {
             "device": "cuda" if gpus else "cpu",
-            "batch_size": _share(batch_size, sharing),
-            "world_size": members[0].size,
+            "batch_size": _share(batch_size, size if torchrun else len(ids)),
+            "world_size": size,
         }
         # Otherwise ranks on a CPU have one thread each, as under torchrun.
-        has_own_threads = "OMP_NUM_THREADS" in os.environ or members[0].size == 1
-        return Placement(axes | ({"threads": threads} if has_own_threads else {}), members)
+        has_own_threads = "OMP_NUM_THREADS" in os.environ or size == 1
+        return Placement(axes | ({"threads": machine.threads} if has_own_threads else {}), members)
+    axes = {"device": f"cuda:{ids[0]}" if gpus else "cpu", "batch_size": batch_size}
+    if not (args.dataparallel and gpus):
+        return Placement(axes)
+    shared = {"batch_size": _share(batch_size, len(ids)), "parallel": "dp", "world_size": len(ids)}
+    return Placement(axes | shared, device_ids=ids)
+
+
+def _members(
+    args: argparse.Namespace, torchrun: bool, ids: tuple[int, ...], backend: str | None
+) -> list[Membership]:
+    from stepbench.worker.ranks.distributed import Membership
+
+    if torchrun:
+        return [Membership.from_environment(backend)]
+    first, size = args.rank * len(ids), args.world_size * len(ids)
+    return [
+        Membership(first + position, size, index, index + 1, args.dist_url, backend)
+        for position, index in enumerate(ids)
+    ]
+
+
+def _check_flags(args: argparse.Namespace, torchrun: bool, ids: tuple[int, ...]) -> None:
+    if args.dataparallel and (torchrun or args.distributed_dataparallel):
+        raise UsageError("--dataparallel is one process: use no torchrun or --distributed_dataparallel")
+    if args.distributed_dataparallel and not torchrun:
+        _check_rank_flags(args)
+        return
+    unused = (*RANK_FLAGS, "device_ids") if torchrun else (*RANK_FLAGS, "dist_backend")
+    if given := [_flag(key) for key in unused if getattr(args, key) is not None]:
+        why = "under torchrun" if torchrun else "without --distributed_dataparallel"
+        note("WARNING", f"ignored {why}: {', '.join(given)}")
+    if len(ids) > 1 and not (torchrun or args.dataparallel):
+        raise UsageError("--device_ids: several need --dataparallel or --distributed_dataparallel")
 
 
 def _share(batch_size: int, devices: int) -> int:

@@ -44,11 +44,7 @@ class Request:
     """Before it is split over them."""
     compile_options: str | None
     budget: Budget
-    timeout: float
     files: Files
-    flops: bool
-    markers: bool
-    throughput_first: bool
 
     @classmethod
     def read(cls, args: argparse.Namespace) -> Request:
@@ -75,11 +71,7 @@ class Request:
             values.count(args.batch_size, "--batch-size"),
             compile_options,
             Budget(math.ceil(steps / accumulate) if mode == "train" else steps, counts=False),
-            values.seconds(args.case_timeout, "--case-timeout"),
             Files.named(args, network),
-            args.flops_prof_step > 0,
-            args.autograd_profiler,
-            args.throughput_first,
         )
 
     def case(self, placed: Mapping[str, Any]) -> Case:
