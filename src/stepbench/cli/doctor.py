@@ -13,8 +13,7 @@ from stepbench.core.cases.device import Device
 from stepbench.core.errors import UsageError
 from stepbench.core.results.environment import Environment
 from stepbench.doctor import devices, noise, system_report
-from stepbench.doctor.noise import WARNING, Finding
-from stepbench.doctor.system_report import SystemReport
+from stepbench.doctor.noise import Finding
 from stepbench.launch import preflight
 from stepbench.launch.workers.launcher import Launcher
 
@@ -43,10 +42,11 @@ def main(args: argparse.Namespace) -> int:
         machine = launcher.machine
         chosen = [seen for seen in machine.devices if _is_chosen(seen.device, selection.devices)]
         examined = [devices.examine(launcher, seen, threads) for seen in chosen]
-    report = SystemReport(
-        machine, examined, [load, *_noise(machine, examined, threads or machine.threads or 1)]
-    )
-    print(json.dumps(report.to_json(), indent=1) if args.json else "\n".join(system_report.lines(report)))
+    findings = [load, *_noise(machine, examined, threads or machine.threads or 1)]
+    if args.json:
+        print(json.dumps(system_report.to_json(machine, examined, findings), indent=1))
+    else:
+        print(*system_report.lines(machine, examined, findings), sep="\n")
     return int(any(device.problems for device in examined))
 
 
@@ -61,4 +61,7 @@ def _noise(machine: Environment, examined: list[devices.DeviceReport], threads: 
     for device in examined:
         if device.device != "cpu":
             findings += noise.of_gpu(device, rocm=bool(machine.hip_version))
-    return [*findings, *(Finding("unseen GPU", WARNING, cause) for cause in preflight.unseen_cards(machine))]
+    return [
+        *findings,
+        *(Finding("unseen GPU", "warning", cause) for cause in preflight.unseen_cards(machine)),
+    ]

@@ -36,41 +36,31 @@ class DeviceReport(SeenDevice):
 
 def examine(launcher: Launcher, seen: SeenDevice, threads: int | None = None) -> DeviceReport:
     threads = (threads or launcher.machine.threads) if seen.device == "cpu" else None
-    with contextlib.closing(DeviceCheck(launcher, seen.device, threads)) as exam:
-        neighbours = exam.ask("listing its processes", "neighbours")
-        exam.ask("the first kernels", "try_kernels", vital=True)
-        rates = {name: exam.ask(f"matmul in {name}", "matmul_rate", precision=name) for name in PRECISIONS}
-        copies = exam.ask("copying", "copy_rates")
-        telemetry = exam.ask("telemetry", "under_load")
-    measured = {"threads": threads, "problems": exam.problems, "matmul_flops_per_second": rates}
-    answers = (copies or {}) | (neighbours or {}) | {"telemetry": telemetry}
-    return wire.from_json(DeviceReport, wire.to_json(seen) | measured | answers)
+    problems: list[str] = []
+    worker: Worker | None = None
+    given_up = False
 
-
-class DeviceCheck:
-    def __init__(self, launcher: Launcher, device: str, threads: int | None) -> None:
-        self.problems: list[str] = []
-        self._launcher, self._device, self._threads = launcher, device, threads
-        self._stack = contextlib.ExitStack()
-        self._worker: Worker | None = None
-        self._given_up = False
-
-    def ask(self, what: str, call: str, vital: bool = False, **arguments: Any) -> Any:
-        if self._given_up:
+    def ask(what: str, call: str, vital: bool = False, **arguments: Any) -> Any:
+        nonlocal worker, given_up
+        if given_up:
             return None
         try:
-            if self._worker is None:
-                case = Case("doctor", device=self._device)
-                self._worker = self._stack.enter_context(self._launcher.worker(case))
-            return self._worker.call(call, device=self._device, threads=self._threads, **arguments)
+            worker = worker or alive.enter_context(launcher.worker(Case("doctor", device=seen.device)))
+            return worker.call(call, device=seen.device, threads=threads, **arguments)
         except CaseFailed as failure:
             if failure.status != "skipped" or vital:
                 reason = "out of memory; is it in use?" if failure.status == "oom" else failure.reason
-                self.problems.append(f"{what}: {failure.status}: {reason}")
-                self._given_up = vital or failure.status == "timeout"
-                self.close()  # a device's error can stick to its process
+                problems.append(f"{what}: {failure.status}: {reason}")
+                worker, given_up = None, vital or failure.status == "timeout"
+                alive.close()  # a device's error can stick to its process
             return None
 
-    def close(self) -> None:
-        self._stack.close()
-        self._worker = None
+    with contextlib.ExitStack() as alive:
+        neighbours = ask("listing its processes", "neighbours")
+        ask("the first kernels", "try_kernels", vital=True)
+        rates = {name: ask(f"matmul in {name}", "matmul_rate", precision=name) for name in PRECISIONS}
+        copies = ask("copying", "copy_rates")
+        telemetry = ask("telemetry", "under_load")
+    measured = {"threads": threads, "problems": problems, "matmul_flops_per_second": rates}
+    answers = (copies or {}) | (neighbours or {}) | {"telemetry": telemetry}
+    return wire.from_json(DeviceReport, wire.to_json(seen) | measured | answers)

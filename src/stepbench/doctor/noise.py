@@ -8,16 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, Literal
+from typing import Literal
 
 import psutil
 
 from stepbench.core.results.metrics import Telemetry
 from stepbench.doctor.devices import DeviceReport
-
-OK: Final = "ok"
-WARNING: Final = "warning"
-UNKNOWN: Final = "unknown"
 
 
 @dataclass(frozen=True)
@@ -57,37 +53,37 @@ def governor(root: Path) -> Finding:
         if name := _read(path):
             files[name].append(path.relative_to(root).as_posix())
     if not files:
-        return Finding("governor", UNKNOWN, "the system shows no CPU frequency control")
+        return Finding("governor", "unknown", "the system shows no CPU frequency control")
     if set(files) == {"performance"}:
-        return Finding("governor", OK, "performance")
+        return Finding("governor", "ok", "performance")
     if len(files) == 1:
         files = {name: [GOVERNORS] for name in files}
     undo = tuple(_write(name, *paths) for name, paths in files.items() if name != "performance")
     seen = f"{', '.join(files)}: the CPU's clock follows its load"
-    return Finding("governor", WARNING, seen, (_write("performance", GOVERNORS),), undo)
+    return Finding("governor", "warning", seen, (_write("performance", GOVERNORS),), undo)
 
 
 def turbo(root: Path) -> Finding:
     for path, off in TURBO_OFF.items():
         now = _read(root / path)
         if now == off:
-            return Finding("turbo", OK, "off")
+            return Finding("turbo", "ok", "off")
         if now in ("0", "1"):
             seen = "on: the CPU's clock follows its temperature"
-            return Finding("turbo", WARNING, seen, (_write(off, path),), (_write(now, path),))
-    return Finding("turbo", UNKNOWN, "the system shows no switch for it")
+            return Finding("turbo", "warning", seen, (_write(off, path),), (_write(now, path),))
+    return Finding("turbo", "unknown", "the system shows no switch for it")
 
 
 def smt(root: Path) -> Finding:
     active, control = _read(root / CPU / "smt/active"), f"{CPU}/smt/control"
     if active == "0":
-        return Finding("SMT", OK, "off")
+        return Finding("SMT", "ok", "off")
     if active != "1":
-        return Finding("SMT", UNKNOWN, "the system does not say")
+        return Finding("SMT", "unknown", "the system does not say")
     seen, now = "on: a thread's speed depends on what shares its core", _read(root / control) or ""
     if now != "on" and not now.isdigit():
-        return Finding("SMT", WARNING, f"{seen}; it cannot be switched from here")
-    return Finding("SMT", WARNING, seen, (_write("off", control),), (_write(now, control),))
+        return Finding("SMT", "warning", f"{seen}; it cannot be switched from here")
+    return Finding("SMT", "warning", seen, (_write("off", control),), (_write(now, control),))
 
 
 def load() -> Finding:
@@ -97,30 +93,30 @@ def load() -> Finding:
     except (OSError, psutil.Error):
         percents = []
     if not percents:
-        return Finding("load", UNKNOWN, "the system does not say")
+        return Finding("load", "unknown", "the system does not say")
     busy = sum(percents) / 100
     seen = f"{busy:.1f} of {len(percents)} CPUs are busy"
     if busy <= max(QUIET_CORES, QUIET_SHARE * len(percents)):
-        return Finding("load", OK, seen)
-    return Finding("load", WARNING, f"{seen}, which lowers the CPU's peaks too; `top` shows what to stop")
+        return Finding("load", "ok", seen)
+    return Finding("load", "warning", f"{seen}, which lowers the CPU's peaks too; `top` shows what to stop")
 
 
 def cpu_limit(root: Path, threads: int) -> Finding:
     quotas = list(_quotas(root))
     if not quotas:
-        return Finding("CPU limit", UNKNOWN, "the system shows no control group with a CPU quota")
+        return Finding("CPU limit", "unknown", "the system shows no control group with a CPU quota")
     limit = min((quota for quota in quotas if quota), default=None)
     if limit is None:
-        return Finding("CPU limit", OK, "none")
+        return Finding("CPU limit", "ok", "none")
     seen = f"{limit:g} CPUs for torch's {threads} thread{'s' * (threads > 1)}"
     if limit >= threads:
-        return Finding("CPU limit", OK, seen)
+        return Finding("CPU limit", "ok", seen)
     seen += ": the kernel pauses them whenever the quota is spent"
     if limit < 1:
-        return Finding("CPU limit", WARNING, f"{seen}; give the container a whole CPU")
+        return Finding("CPU limit", "warning", f"{seen}; give the container a whole CPU")
     now = os.environ.get("OMP_NUM_THREADS")
     undo = "unset OMP_NUM_THREADS" if now is None else f"export OMP_NUM_THREADS={shlex.quote(now)}"
-    return Finding("CPU limit", WARNING, seen, (f"export OMP_NUM_THREADS={int(limit)}",), (undo,))
+    return Finding("CPU limit", "warning", seen, (f"export OMP_NUM_THREADS={int(limit)}",), (undo,))
 
 
 def _quotas(root: Path) -> Iterator[float | None]:
@@ -155,25 +151,25 @@ def of_gpu(device: DeviceReport, rocm: bool) -> list[Finding]:
 def _processes(device: DeviceReport, unread: str) -> Finding:
     check, pids = f"{device.device} other processes", device.other_processes
     if pids is None:
-        return Finding(check, UNKNOWN, unread)
+        return Finding(check, "unknown", unread)
     if not pids:
-        return Finding(check, OK, "none")
+        return Finding(check, "ok", "none")
     seen = f"in use by process {', '.join(map(str, pids))}; stop it, or choose another GPU with --device"
-    return Finding(check, WARNING, seen)
+    return Finding(check, "warning", seen)
 
 
 def _throttling(device: DeviceReport, rocm: bool, unread: str) -> Finding:
     check, readings = f"{device.device} throttling", device.telemetry or Telemetry()
     reasons = readings.throttling
     if reasons is None:
-        return Finding(check, UNKNOWN, unread)
+        return Finding(check, "unknown", unread)
     if set(reasons) <= {"power"}:
         return Finding(
-            check, OK, "only at its power limit, as is usual under full load" if reasons else "none"
+            check, "ok", "only at its power limit, as is usual under full load" if reasons else "none"
         )
     seen = f"{', '.join(reasons)}: it lowered its clocks under load; check its cooling and power supply"
     if not (readings.clock_mhz and device.address):
-        return Finding(check, WARNING, seen)
+        return Finding(check, "warning", seen)
     address, clock = shlex.quote(device.address), round(STEADY_SHARE * readings.clock_mhz)
     if rocm:
         fix = f"sudo amd-smi set --gpu {address} --perf-determinism {clock}"
@@ -181,4 +177,4 @@ def _throttling(device: DeviceReport, rocm: bool, unread: str) -> Finding:
     else:
         fix = f"sudo nvidia-smi -i {address} --lock-gpu-clocks={clock},{clock}"
         undo = f"sudo nvidia-smi -i {address} --reset-gpu-clocks"
-    return Finding(check, WARNING, seen, (fix,), (undo,))
+    return Finding(check, "warning", seen, (fix,), (undo,))

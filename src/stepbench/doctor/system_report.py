@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from stepbench.core import wire
 from stepbench.core.results.environment import Environment
 from stepbench.doctor.devices import PRECISIONS, DeviceReport
@@ -13,26 +11,19 @@ from stepbench.report.numbers import figure, size
 from stepbench.report.table import Table
 
 
-@dataclass(frozen=True)
-class SystemReport:
-    machine: Environment
-    devices: list[DeviceReport]
-    noise: list[Finding]
-
-    def to_json(self) -> wire.Json:
-        """Without the host's name, as people paste it into bug reports."""
-        left_out = ("node", "devices", "imported_from")
-        return {
-            "environment": {k: v for k, v in wire.to_json(self.machine).items() if k not in left_out},
-            "devices": [wire.to_json(device) for device in self.devices],
-            "noise": [wire.to_json(finding) for finding in self.noise],
-        }
+def to_json(machine: Environment, devices: list[DeviceReport], noise: list[Finding]) -> wire.Json:
+    """Without the host's name, as people paste it into bug reports."""
+    left_out = ("node", "devices", "imported_from")
+    return {
+        "environment": {k: v for k, v in wire.to_json(machine).items() if k not in left_out},
+        "devices": [wire.to_json(device) for device in devices],
+        "noise": [wire.to_json(finding) for finding in noise],
+    }
 
 
-def lines(report: SystemReport) -> list[str]:
-    devices, noise = report.devices, report.noise
+def lines(machine: Environment, devices: list[DeviceReport], noise: list[Finding]) -> list[str]:
     blocks = [
-        _software(report.machine),
+        _software(machine),
         _devices(devices),
         [
             one_line(f"{device.device} FAILED at {problem}")
