@@ -15,7 +15,7 @@ from stepbench.launch import options as running
 from stepbench.launch import preflight, signals
 from stepbench.launch.plan import Plan
 from stepbench.launch.tune import suite_file
-from stepbench.launch.tune.bounds import Limits
+from stepbench.launch.tune.bounds import read_bounds
 from stepbench.launch.tune.space import Space
 from stepbench.launch.tune.summary import summary
 from stepbench.launch.tune.trials import Clock, Trials
@@ -49,15 +49,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    clock, limits = Clock(values.seconds(args.time_budget, "--time-budget")), _limits(args)
-    selection = _selection(args, limits)
+    clock = Clock(values.seconds(args.time_budget, "--time-budget"))
+    selection = _selection(args)
     path = _destination(args, selection)
     plan = Plan.from_options(selection, vars(args), Budget(max_time=TRIAL_SECONDS))
     with Launcher(timeout=plan.timeout) as launcher:
         preflight.check(selection, launcher)
         space, machine = Space(selection, launcher, args.lossy), launcher.machine
         case = space.case(space.default)
-        bounds = limits.bounds(case, machine)
+        bounds = read_bounds(vars(args), case, machine)
         given = " and ".join(f"{bound.label} of {bound.allowed}" for bound in bounds if bound.given)
         within = f", within {given}" if given else ""
         length = f", length {case.seq_len}" if case.seq_len else ""
@@ -76,19 +76,8 @@ def main(args: argparse.Namespace) -> int:
     return 0 if result.confirmed else 1
 
 
-def _limits(args: argparse.Namespace) -> Limits:
-    readers = {"p99": values.latency, "token_p99": values.latency, "max_memory": values.size}
-    given = vars(args)
-    return Limits(
-        *(
-            None if given[key] is None else read(given[key], options.flag_of(key))
-            for key, read in readers.items()
-        )
-    )
-
-
-def _selection(args: argparse.Namespace, limits: Limits) -> Selection:
-    given = options.given(args) | ({"latency": True} if limits.on_latency else {})
+def _selection(args: argparse.Namespace) -> Selection:
+    given = options.given(args) | ({"latency": True} if args.p99 or args.token_p99 else {})
     stated = options.read(given)
     selection = Selection.parse({key: value for key, value in DEFAULTS.items() if key not in stated} | given)
     return selection.changed({"model": (selection.catalog().complete(values.text(args.name, "MODEL")),)})

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from stepbench.core import values
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import UsageError
 from stepbench.core.results.environment import Environment
@@ -64,33 +66,22 @@ class Bound:
         return reading.whole and reading.value <= self.limit if reading else not self.given
 
 
-@dataclass(frozen=True)
-class Limits:
-    """As the user gave them, in seconds and bytes."""
-
-    p99: float | None = None
-    token_p99: float | None = None
-    memory: float | None = None
-
-    @property
-    def on_latency(self) -> bool:
-        return bool(self.p99 or self.token_p99)
-
-    def bounds(self, case: Case, machine: Environment) -> list[Bound]:
-        bounds = []
-        if self.p99:
-            prefix = "first token " * (case.mode == "generate")
-            bounds.append(_percentile(prefix, self.p99, lambda metrics: metrics.latency))
-        if self.token_p99:
-            if (case.new_tokens or 1) < 2:
-                raise UsageError("--token-p99 needs --mode generate, with 2 or more --new-tokens")
-            bounds.append(_percentile("per token ", self.token_p99, lambda metrics: metrics.token_latency))
-        have = machine.from_device(case.place)[0].memory_bytes
-        if most := min(filter(None, (self.memory, have)), default=None):
-            bounds.append(
-                _memory(most, case.device_type == "cpu", given=bool(self.memory), is_all=most == have)
-            )
-        return bounds
+def read_bounds(given: Mapping[str, Any], case: Case, machine: Environment) -> list[Bound]:
+    """`given` has `p99`, `token_p99` and `max_memory`, each as it was typed or None."""
+    bounds = []
+    if given["p99"] is not None:
+        prefix, seconds = "first token " * (case.mode == "generate"), values.latency(given["p99"], "--p99")
+        bounds.append(_percentile(prefix, seconds, lambda metrics: metrics.latency))
+    if given["token_p99"] is not None:
+        if (case.new_tokens or 1) < 2:
+            raise UsageError("--token-p99 needs --mode generate, with 2 or more --new-tokens")
+        seconds = values.latency(given["token_p99"], "--token-p99")
+        bounds.append(_percentile("per token ", seconds, lambda metrics: metrics.token_latency))
+    memory = None if given["max_memory"] is None else values.size(given["max_memory"], "--max-memory")
+    have = machine.from_device(case.place)[0].memory_bytes
+    if most := min(filter(None, (memory, have)), default=None):
+        bounds.append(_memory(most, case.device_type == "cpu", given=bool(memory), is_all=most == have))
+    return bounds
 
 
 def _percentile(prefix: str, seconds: float, of: Callable[[Metrics], Latency | TokenLatency | None]) -> Bound:
