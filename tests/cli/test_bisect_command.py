@@ -33,6 +33,7 @@ def bisect(*arguments):
     return code, json.loads(Path("found.json").read_text())
 
 
+@pytest.mark.slow
 def test_it_names_the_commit_and_its_operators_even_after_ctrl_c(commits, monkeypatch, capsys):
     taken, take, stop_at = [], Pairs.take, [7]
 

@@ -1,8 +1,11 @@
 """`stepbench tune` with real workers, on models whose best setting is known."""
 
-from tune_results import winner
+import pytest
+from scripted_tuning import winner
 
 import harness
+
+pytestmark = pytest.mark.slow
 
 REAL = [f"--models-dir={harness.PLANTED}", "--backend=eager", "--max-time=0.02", "-o", "best.toml"]
 

@@ -1,6 +1,7 @@
 """How the micro-benchmark's names and flags become a case."""
 
 import pytest
+import torch
 from micro_flags import parse
 
 from stepbench import UsageError
@@ -8,6 +9,7 @@ from stepbench.catalog.registry import Catalog
 from stepbench.compat.micro.layout import place
 from stepbench.compat.micro.request import Request
 from stepbench.core.results.environment import Environment, SeenDevice
+from stepbench.worker.step import model_file
 
 FAMILIES = {
     "": "alexnet googlenet inception_v3 maxvit_t shufflenet shufflenet_v2 xception SqueezeNet SqueezeNet1.1",
@@ -60,10 +62,6 @@ def test_all_74_names_resolve(monkeypatch):
     ],
 )
 def test_networks_have_that_scripts_size_and_one_head(network, side):
-    import torch
-
-    from stepbench.worker.step import model_file
-
     flags = f"--network {network} --batch-size 2"
     with torch.device("meta"):
         model = model_file.build(

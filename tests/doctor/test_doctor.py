@@ -32,7 +32,7 @@ def doctor(monkeypatch, capsys):
     return run
 
 
-def with_cards(count, **answers):
+def with_gpus(count, **answers):
     usual = {"matmul_rate": 1e12, **dict.fromkeys(("neighbours", "try_kernels", "copy_rates", "under_load"))}
     launcher = FakeLauncher(**usual | answers)
     launcher.answers["environment"]["devices"] += [
@@ -71,7 +71,7 @@ def test_the_cpus_peaks_are_read_back(doctor, tmp_path, monkeypatch):
 
 @needs_fake_gpu
 @pytest.mark.slow
-def test_a_hot_and_busy_card(tmp_path):
+def test_a_hot_and_busy_gpu(tmp_path):
     options = {"fake_gpu": True, "PYTHONPATH": f"{ROOT / 'tests/fake-smi'}:{ROOT / 'src'}"}
     options |= {"FAKE_GPU_KERNEL_US": 100, "FAKE_GPU_MEMORY_MB": 64}
     out = command(tmp_path, "doctor", "--device", "cuda:1", **options).expect(0).out
@@ -83,7 +83,7 @@ def test_a_hot_and_busy_card(tmp_path):
 
 
 @pytest.mark.slow
-def test_cards_that_fail_crash_or_hang_are_reported(doctor):
+def test_gpus_that_fail_crash_or_hang_are_reported(doctor):
     def try_kernels(device, threads):
         if device == "cuda:0":
             raise failures.classify(RuntimeError("HIP error: invalid device function"), None)
@@ -93,7 +93,7 @@ def test_cards_that_fail_crash_or_hang_are_reported(doctor):
             raise CaseFailed(status, "the worker")
         return 1e12
 
-    launcher = with_cards(2, try_kernels=try_kernels, matmul_rate=matmul_rate)
+    launcher = with_gpus(2, try_kernels=try_kernels, matmul_rate=matmul_rate)
     assert "cuda:1 FAILED at matmul in fp64: crashed" in doctor(launcher, code=1)
     out = doctor(launcher, "--device", "cuda", "--json", code=1)
     unsupported, flaky = json.loads(out)["devices"]
@@ -200,13 +200,13 @@ def test_load(monkeypatch, percents, status):
     assert noise.load().status == status
 
 
-def test_a_card_that_torch_does_not_see(doctor, tmp_path, monkeypatch):
+def test_a_gpu_that_torch_does_not_see(doctor, tmp_path, monkeypatch):
     monkeypatch.setattr(preflight, "DEVICE_NODES", {"AMD": tmp_path / "kfd"})
     cpu = [SeenDevice("cpu")]
     assert preflight.unseen_cards(Environment(devices=cpu)) == []
     (tmp_path / "kfd").touch()
-    assert "not a ROCm build" in doctor(with_cards(0), "--json")
-    assert "sees no card" not in doctor(with_cards(1), "--json")
+    assert "not a ROCm build" in doctor(with_gpus(0), "--json")
+    assert "sees no card" not in doctor(with_gpus(1), "--json")
     hidden = Environment(devices=cpu, hip_version="7.0", variables={"HIP_VISIBLE_DEVICES": ""})
     assert preflight.unseen_cards(hidden)[0].endswith("check HIP_VISIBLE_DEVICES")
     assert "too old for this torch's ROCm 7.0" in preflight.unseen_cards(Environment(hip_version="7.0"))[0]

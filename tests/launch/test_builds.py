@@ -201,22 +201,22 @@ def test_an_unknown_ref_and_a_shallow_clone_get_a_remedy(tree, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("install", ["PYTHONPATH", "pth", "hook", "copy", "moved to src"])
-def test_the_other_side_imports_its_own_package(tree, tmp_path, install):
-    commit(tree, {("" if install == "moved to src" else "src/") + "net/__init__.py": "SIDE = 'theirs'"})
+def test_the_baseline_imports_its_own_package(tree, tmp_path, install):
+    commit(tree, {("" if install == "moved to src" else "src/") + "net/__init__.py": "SIDE = 'baseline'"})
     git(tree, "checkout", "-qb", "work")
-    commit(tree, {"src/net/__init__.py": "SIDE = 'ours'"})
-    ours = LayeredVenv(tmp_path / "env")
-    ours.create()
+    commit(tree, {"src/net/__init__.py": "SIDE = 'candidate'"})
+    candidate = LayeredVenv(tmp_path / "env")
+    candidate.create()
     path = str(ROOT / "src") + (f"{os.pathsep}src" if install in ("PYTHONPATH", "moved to src") else "")
     if install == "pth":
-        (ours.packages / "net.pth").write_text(str(tree / "src"))
+        (candidate.packages / "net.pth").write_text(str(tree / "src"))
     if install in ("hook", "copy"):
-        (info := ours.packages / "net-1.dist-info").mkdir()
+        (info := candidate.packages / "net-1.dist-info").mkdir()
         (info / "METADATA").write_text("Name: net\nVersion: 1\n")
         origin = {"url": tree.as_uri(), "dir_info": {"editable": install == "hook"}}
         (info / "direct_url.json").write_text(json.dumps(origin))
-        (ours.packages / "net.py").write_text("SIDE = 'ours'")
-    assert output(ours.python, WHICH_NET, PYTHONPATH=path) == "theirs"
+        (candidate.packages / "net.py").write_text("SIDE = 'candidate'")
+    assert output(candidate.python, WHICH_NET, PYTHONPATH=path) == "baseline"
 
 
 @pytest.mark.slow
@@ -231,7 +231,7 @@ def test_a_build_command_runs_once_in_the_checkout_with_an_environment_of_its_ow
     assert len(cache.entries()) == 1
 
 
-def test_a_commit_runs_its_own_benchmark_or_else_ours(tree):
+def test_a_commit_runs_its_own_benchmark_or_else_the_candidates(tree):
     commit(
         tree,
         {"models/old.py": BUILD, "models/old.toml": "revision = 7", "tests/test_a.py": "def test_old(): ..."},
@@ -296,15 +296,15 @@ def test_a_commits_worker_reads_relative_paths_in_its_checkout(tree, monkeypatch
 @pytest.mark.parametrize(
     ("file", "imported", "verdict", "words"),
     [
-        ("models/old.py", "theirs", "slower", "; the baseline <checkout>"),
-        ("models/old.py", "ours", "incomparable", "it loaded net.py from the working tree"),
-        ("models/added.py", "theirs", "slower", "ran on the baseline's code"),
-        ("fresh/added.py", "ours", "incomparable", "it loaded net.py from the working tree"),
-        ("fresh/added.py", "theirs", "slower", "ran on the baseline's code"),
+        ("models/old.py", "baseline", "slower", "; the baseline <checkout>"),
+        ("models/old.py", "candidate", "incomparable", "it loaded net.py from the working tree"),
+        ("models/added.py", "baseline", "slower", "ran on the baseline's code"),
+        ("fresh/added.py", "candidate", "incomparable", "it loaded net.py from the working tree"),
+        ("fresh/added.py", "baseline", "slower", "ran on the baseline's code"),
         ("models/added.py", None, "new", "runs none of its code"),
     ],
 )
-def test_what_the_other_side_imported_decides_whether_it_is_a_baseline(
+def test_what_the_baseline_imported_decides_whether_it_is_a_baseline(
     tree, monkeypatch, file, imported, verdict, words
 ):
     commit(tree, {"net.py": "10", "models/old.py": BUILD})
@@ -312,13 +312,15 @@ def test_what_the_other_side_imported_decides_whether_it_is_a_baseline(
 
     def launcher(self, *_):
         found = scripted(self.paths.checkout)
-        found.imports[:] = {"theirs": found.imports, "ours": [str(tree / "net.py")], None: []}[imported]
+        found.imports[:] = {"baseline": found.imports, "candidate": [str(tree / "net.py")], None: []}[
+            imported
+        ]
         return found
 
     script_checkouts(monkeypatch)
     monkeypatch.setattr(Checkout, "launcher", launcher)
-    ours = task(scripted(tree), ModelSpec(Path(file).stem, str(tree / file)))
-    found = through_options({"against": "git:HEAD~1"}, ours).comparison
+    candidate = task(scripted(tree), ModelSpec(Path(file).stem, str(tree / file)))
+    found = through_options({"against": "git:HEAD~1"}, candidate).comparison
     assert (found.verdict, bool(found.failures)) == (verdict, verdict != "new")
     assert words in " ".join([*found.notes, *found.failures])
 
@@ -334,24 +336,26 @@ def wheel(folder, name, version, needs=None):
 
 
 @pytest.mark.slow
-def test_pip_replaces_a_package_and_those_that_pin_it_and_leaves_ours(tree, tmp_path, monkeypatch, capsys):
+def test_pip_replaces_a_package_and_those_that_pin_it_and_leaves_the_candidates(
+    tree, tmp_path, monkeypatch, capsys
+):
     for version in "12":
         wheel(tree, "sbengine", version)
         wheel(tree, "sbvision", version, f"sbengine=={version}")
-    ours = LayeredVenv(tmp_path / "env")
-    ours.create()
+    candidate = LayeredVenv(tmp_path / "env")
+    candidate.create()
     for path in tree.glob("*-2-*.whl"):
-        zipfile.ZipFile(path).extractall(ours.packages)
-    before = snapshot(ours.packages)
+        zipfile.ZipFile(path).extractall(candidate.packages)
+    before = snapshot(candidate.packages)
     versions = "import sbengine, sbvision, pytest; print(sbengine.VERSION, sbvision.VERSION)"
     script = f"""
 import subprocess, sys
 from stepbench.launch.builds import names
 subprocess.run([names.parse("pip:sbengine>=1,<2").make(sys.stderr.write).python, "-B", "-c", {versions!r}])
 """
-    settings = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tree), "PIP_TARGET": str(ours.packages)}
-    assert output(ours.python, script, PYTHONPATH=str(ROOT / "src"), **settings) == "1 1"
-    assert snapshot(ours.packages) == before
+    settings = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tree), "PIP_TARGET": str(candidate.packages)}
+    assert output(candidate.python, script, PYTHONPATH=str(ROOT / "src"), **settings) == "1 1"
+    assert snapshot(candidate.packages) == before
 
     (stranger := cache.root() / "git-notes").mkdir()
     assert main(["cache"]) == 0 and "pip:sbengine>=1,<2" in capsys.readouterr().out
