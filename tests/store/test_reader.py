@@ -77,6 +77,7 @@ def test_a_truncated_file_is_named(scratch, length):
         read(scratch)
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=400)
 @given(
     place=st.sampled_from(list(places(DOCUMENT))[1:]),
@@ -201,7 +202,7 @@ def test_what_python_writes_and_json_lacks(scratch):
 
 
 def test_a_file_of_too_many_values_is_not_built(scratch):
-    scratch.write_text('{"benchmarks": [%s{}]}' % ("{}," * (MAX_VALUES // 2)))
+    scratch.write_text('{"benchmarks": [%s{}]}' % ("{}," * (MAX_VALUES // 8)))
     tracemalloc.start()
     try:
         with pytest.raises(UsageError, match=r"named\.json: holds more than the limit"):
@@ -211,11 +212,26 @@ def test_a_file_of_too_many_values_is_not_built(scratch):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
+def test_millions_of_samples_of_a_plain_test_open(scratch):
+    samples = ",\n".join(["     1.0132789611816406e-06"] * (MAX_BYTES // 29 - 10))
+    scratch.write_text(f'{{"benchmarks": [{{"name": "t", "stats": {{"data": [{samples}]}}}}]}}')
+    assert len(read(scratch).measurements[0].samples) > 9_000_000
+    scratch.unlink()
+
+
+def test_a_report_does_not_keep_the_baselines_samples(scratch):
+    comparison = Comparison("same", 1.0, baseline_samples=[[0.1, 0.2]])
+    run = reopened(scratch, Run([measured("a", 0.1, comparison=comparison)]))
+    assert run.outcomes[0].comparison == comparison
+    assert read_sources([scratch]).runs[0].outcomes[0].comparison == Comparison("same", 1.0)
+
+
 def test_a_file_past_the_limit_is_left_to_our_reader_which_refuses_it(tmp_path):
     with (tmp_path / "huge.json").open("wb") as file:
         file.truncate(MAX_BYTES + 1)
     (tmp_path / "plain.json").write_text('{"benchmarks": []}')
     paths = [tmp_path / "huge.json", FORMAT_1, tmp_path / "plain.json", tmp_path / "absent.json"]
     assert list(map(may_be_own_run, paths)) == [True, True, False, False]
-    with pytest.raises(UsageError, match="limit of 128 MiB"):
+    with pytest.raises(UsageError, match="limit of 256 MiB"):
         read(paths[0])

@@ -19,9 +19,11 @@ import msgspec
 from stepbench.core.errors import UsageError
 from stepbench.core.secrets import without_logins, without_secrets
 
-# A sweep of 1,000 cases is about 5 MiB, with 300,000 keys and values, and nests 7 deep.
-MAX_BYTES = 128 * 2**20
-MAX_VALUES = 5_000_000
+# A sweep of 1,000 cases is about 5 MiB. A plain pytest-benchmark test can add a million samples, in 28 MiB.
+MAX_BYTES = 256 * 2**20
+# In numbers, of which a run of MAX_BYTES has 10 million. The marks of other values weigh as their memory does.
+MAX_VALUES = 20_000_000
+_WEIGHTS = {b",": 1, b'"': 1, b"[": 8, b"{": 8}
 MAX_DEPTH = 64
 # Other tools' files are at most 100 KiB.
 MAX_TEXT_BYTES = 16 * 2**20
@@ -66,8 +68,11 @@ def read_json(path: Path) -> Any:
     data = read_bytes(path)
     if not data or data.isspace():
         raise UsageError(f"{path}: the file is empty")
-    if len(data) > MAX_VALUES and sum(map(data.count, b"{[,:")) > MAX_VALUES:  # one comes before each
-        raise UsageError(f"{path}: holds more than the limit of {MAX_VALUES:,} keys and values")
+    if sum(weight * data.count(mark) for mark, weight in _WEIGHTS.items()) > MAX_VALUES:
+        raise UsageError(
+            f"{path}: holds more than the limit of {MAX_VALUES:,} values, "
+            "where a key or a text counts as 2 more, and a list or an object as 8"
+        )
     try:
         document = json.loads(data, parse_constant=lambda _: None)
         return document if _is_unicode(document) else strict(document)

@@ -52,6 +52,8 @@ def read_sources(
 ) -> Sources:
     """Runs come in the order of `paths`, and a file that is reached twice is read once.
 
+    The baseline's samples of an A/B run are left out, as neither a report nor a new comparison uses them.
+
     `batch_size` is per device, for imported results that do not record theirs. `batch_sizes` states it
     for the results at or below a path, and comes first.
     `unnamed` is the model of a result that names none; by default, that is its file's name.
@@ -210,7 +212,7 @@ class _Collector:
     def _read_json(self, path: Path) -> list[Run]:
         content = read_json(path)
         if reader.is_run(content):
-            if not (run := reader.parse_run(content, path)).outcomes:
+            if not (run := reader.parse_run(content, path, baseline_samples=False)).outcomes:
                 raise UsageError(f"{path}: holds no result")
             return (
                 [run]

@@ -34,7 +34,7 @@ def is_run(content: Any) -> bool:
     return isinstance(content, dict) and ("benchmarks" in content or "stepbench" in content)
 
 
-def parse_run(content: Any, path: Path) -> Run:
+def parse_run(content: Any, path: Path, baseline_samples: bool = True) -> Run:
     if not is_run(content):
         raise UsageError(f"{path}: not a saved run (it has no list of benchmarks)")
     version = own.get("format") if isinstance(own := content.get("stepbench"), dict) else None
@@ -43,7 +43,7 @@ def parse_run(content: Any, path: Path) -> Run:
             f"{path}: saved in format {version}, and this stepbench reads up to {FORMAT}; upgrade stepbench"
         )
     try:
-        return _run(schema.checked(content, schema.Document), path)
+        return _run(schema.checked(content, schema.Document), path, baseline_samples)
     except (schema.Mismatch, RecursionError) as error:
         raise UsageError(f"{path}: damaged: {error}") from None
 
@@ -53,7 +53,7 @@ def entry_names(content: Any) -> list[str]:
     return [name for name, _ in _named(schema.checked(content, schema.Document))]
 
 
-def _run(document: schema.Document, path: Path) -> Run:
+def _run(document: schema.Document, path: Path, baseline_samples: bool) -> Run:
     own = document.stepbench or schema.OwnPart(1, [])
     measured: dict[str, Outcome] = {}
     listed = {entry.name for entry in own.outcomes}
@@ -63,6 +63,8 @@ def _run(document: schema.Document, path: Path) -> Run:
         info = entry.extra_info or {}
         if name not in listed:
             info = _plain(info) | ({"protocol": PLAIN.name} if document.stepbench else {})
+        elif not baseline_samples and isinstance(info.get("comparison"), dict):
+            info = info | {"comparison": info["comparison"] | {"baseline_samples": None}}
         place = f"benchmarks[{index}].extra_info"
         measurement = _measurement(name, entry.stats, migrate.extra_info(info), place)
         comparison = measurement.comparison if name in listed else None
