@@ -44,6 +44,7 @@ _NAMED_ADDRESS = re.compile(
     r"|(?<![\w./\\-])[\w-]{1,63}(?:\.[\w-]{1,63}){2,8}(?=:[0-9]{4,5}\b)"
 )
 _NO_NAME = re.compile(r".?|localhost|\d+|<\w+>")
+_PLAIN_WORD = re.compile(r"[^\W_]+|$")
 _COMPARISON_PROSE = {field.name for field in fields(Comparison)} - {
     *("verdict", "method", "statistic", "operators", "baseline_samples")
 }
@@ -160,9 +161,10 @@ def _hiding(labels: dict[str, str]) -> Hide:
     """Replaces whole words, in any case, but not those of the labels themselves."""
     words = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
     pattern = rf"(?i)(?<![^\W_])(?<!<(?=user>|host\d|dir\d|hidden\b))(?:{words})(?![^\W_])"
+    openings = {_PLAIN_WORD.findall(word)[0] for word in labels}  # a history may have thousands of hosts
 
     def hide(text: str) -> str:
-        if not any(map(text.lower().__contains__, labels)):
+        if openings.isdisjoint(_PLAIN_WORD.findall(text.lower())):
             return text
         return re.sub(pattern, lambda match: labels.get(match[0].lower(), "<user>"), text)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 
 from stepbench.core.results.environment import differences
 from stepbench.core.results.run import FAILED_STATUSES, Outcome
+from stepbench.core.results.work import Work
 from stepbench.report import numbers
 from stepbench.report.grouping import grouped
 from stepbench.report.page import phrases
@@ -52,20 +54,26 @@ def series_of(sources: Sequence[Source], rows: Sequence[Row]) -> list[Series]:
 def _renamed_joined(alike: list[list[Row]]) -> list[list[Row]]:
     """A test's id holds its batch and other axes, so it may change. One that ends is continued by the next."""
     joined: list[list[Row]] = []
+    starts = Counter(rows[0].source for rows in alike)
+    by_last_work: dict[Work, list[list[Row]]] = {}
     for rows in alike:
-        ended = [own for own in joined if own[-1].source.position < rows[0].source.position]
-        same = [own for own in ended if own[-1].work == rows[0].work]
-        # A sweep that was made one run at a time is no history.
-        alone = (
-            len(ended) == 1
-            and len(ended[0]) > 1
-            and sum(own[0].source is rows[0].source for own in alike) == 1
-        )
-        if same or alone:
-            (same or ended)[0].extend(rows)
+        start = rows[0].source
+        ended = _ended(by_last_work.get(rows[0].work, []), start)[:1]
+        if not ended and starts[start] == 1:
+            ended = _ended(joined, start)
+            ended = ended if len(ended) == 1 < len(ended[0]) else []  # a sweep, run by run, is no history
+        if ended:
+            by_last_work[ended[0][-1].work].remove(own := ended[0])
         else:
-            joined.append(list(rows))
+            joined.append(own := [])
+        own += rows
+        by_last_work.setdefault(own[-1].work, []).append(own)
     return joined
+
+
+def _ended(all_rows: list[list[Row]], run: Source) -> list[list[Row]]:
+    """The first two that end before that run."""
+    return list(itertools.islice((rows for rows in all_rows if rows[-1].source.position < run.position), 2))
 
 
 def _add_absences(all_series: list[Series], sources: Sequence[Source], rows: Sequence[Row]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -44,19 +45,15 @@ def first_pair(sides: Sequence[Side], same_device: bool) -> tuple[Side, Side] | 
     runs = [side for side in sides if side.rows[0].source is side.rows[-1].source]
     for own in grouped(runs, lambda side: side.rows[0].device).values() if same_device else ():
         for older in own[1:]:
-            if _shared(older, own[0]):
+            if older.results.keys() & own[0].results.keys():
                 return older, own[0]
     ranked = [side for side in sides if all(row.current for row in side.rows)]
+    having = grouped(((work, side) for side in ranked for work in side.results), lambda pair: pair[0])
     for first in sorted(ranked, key=lambda side: side.rows[0].source.imported):
-        others = [side for side in ranked if side.rows[0].label != first.rows[0].label]
-        second = max(others, key=lambda side: _shared(first, side), default=None)
-        if second and _shared(first, second):
-            return first, second
+        sharing = Counter(side for work in first.results for _, side in having[work])
+        if others := {side for side in sharing if side.rows[0].label != first.rows[0].label}:
+            return first, max((side for side in ranked if side in others), key=sharing.__getitem__)
     return next(itertools.combinations(runs, 2), None)
-
-
-def _shared(first: Side, second: Side) -> int:
-    return len(first.results.keys() & second.results.keys())
 
 
 def pair_table(first: Side, second: Side) -> Table:

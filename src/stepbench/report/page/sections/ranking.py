@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.work import UNKNOWN
@@ -28,11 +29,15 @@ class CaseRanking:
     def first(self) -> Row:
         return (self.rankings[0] if self.rankings else self.apart)[0]
 
+    @cached_property
+    def _known(self) -> list[Row]:
+        return [row for row in self.apart if not row.work.unknowns]
+
     def reason(self, row: Row) -> str:
         """Empty for the first ranking."""
         if self.rankings:
             return phrases.why_apart(row.work, self.first.work)
-        other = next((o.work for o in self.apart if o is not row and not o.work.unknowns), None)
+        other = next((o.work for o in self._known if o is not row), None)
         return phrases.why_apart(row.work, other) or "the only result with these settings"
 
     def note(self, rows: list[Row]) -> str:
