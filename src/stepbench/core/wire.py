@@ -1,4 +1,4 @@
-"""Typed values from JSON, for the worker's pipe and for the parts of a saved run that are read lazily.
+"""Dataclasses to and from JSON, for the worker's pipe and the journal.
 
 The worker may be another Python that has only torch, so no schema library can be used here. Files are
 validated before this sees them; here a value that does not fit its field is unknown, and takes the default.
@@ -6,30 +6,25 @@ validated before this sees them; here a value that does not fit its field is unk
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
 T = TypeVar("T")
 Json = dict[str, Any]
-Converter = Callable[[Any], Any]
-_SCALARS = (str, int, float, bool, type(None))
 
 
 def from_json(kind: type[T], data: Mapping[str, Any]) -> T:
-    """Keys that the dataclass `kind` does not have are ignored. Plain lists and tables are not copied."""
-    fields, known = {}, _fields(kind)  # type: ignore[arg-type]
+    """Keys that the dataclass `kind` does not have are ignored."""
+    fields, hints = {}, _hints(kind)  # type: ignore[arg-type]
     for name, value in data.items():
-        if value is None or name not in known:
-            continue
-        plain, convert = known[name]
-        try:  # noqa: SIM105 - a report does this millions of times
-            fields[name] = value if type(value) in plain else convert(value)
-        except TypeError:
-            pass
+        if value is not None and name in hints:
+            with contextlib.suppress(TypeError):
+                fields[name] = _converted(hints[name], value)
     return kind(**fields)
 
 
@@ -38,59 +33,30 @@ def to_json(value: Any) -> Json:
 
 
 @functools.cache
-def _fields(kind: type) -> dict[str, tuple[frozenset[type], Converter]]:
+def _hints(kind: type) -> dict[str, Any]:
     hints = typing.get_type_hints(kind)
-    return {f.name: (_plain(hints[f.name]), _converter(hints[f.name])) for f in dataclasses.fields(kind)}
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 
-def _plain(hint: Any) -> frozenset[type]:
-    """The types of the values that fit as they are."""
-    if typing.get_origin(hint) in (typing.Union, types.UnionType):
-        return frozenset().union(*map(_plain, typing.get_args(hint)))
-    if hint is Any:
-        return frozenset(_SCALARS)
-    return frozenset((int, float) if hint is float else (hint,) if hint in _SCALARS else ())
-
-
-def _converter(hint: Any) -> Converter:
+def _converted(hint: Any, value: Any) -> Any:
+    if type(value) is hint or hint is Any or typing.is_typeddict(hint):
+        return value
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         choices = tuple(part for part in parts if part is not type(None))
-        only = _converter(choices[0]) if len(choices) == 1 else functools.partial(_checked, choices)
-        return lambda value: None if value is None else only(value)
+        if value is None:
+            return None
+        return _converted(choices[0], value) if len(choices) == 1 else _checked(choices, value)
     if origin is Literal:
-        return functools.partial(_checked, str)
+        return _checked(str, value)
+    if origin and issubclass(origin, Mapping):
+        return {key: _converted(parts[1], item) for key, item in _checked(dict, value).items()}
     if origin:
-        return _table(parts[1]) if issubclass(origin, Mapping) else _sequence(parts[0], origin is tuple)
+        items = [_converted(parts[0], item) for item in _checked((list, tuple), value)]
+        return tuple(items) if origin is tuple else items
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        return lambda value: from_json(hint, _checked(dict, value))
-    if hint is Any or typing.is_typeddict(hint):
-        return lambda value: value
-    if hint is bool:  # a switch, such as `latency`, is saved as the figures that it turned on
-        return lambda value: bool(_checked((bool, dict), value))
-    return functools.partial(_checked, (int, float) if hint is float else hint)
-
-
-def _table(hint: Any) -> Converter:
-    plain, entry = _plain(hint), _converter(hint)
-
-    def convert(value: Any) -> Any:
-        if plain.issuperset(map(type, _checked(dict, value).values())):
-            return value
-        return {key: entry(item) for key, item in value.items()}
-
-    return convert
-
-
-def _sequence(hint: Any, is_tuple: bool) -> Converter:
-    plain, item = _plain(hint), _converter(hint)
-
-    def convert(value: Any) -> Any:
-        if type(value) is not list or not plain.issuperset(map(type, value)):
-            value = list(map(item, _checked((list, tuple), value)))
-        return tuple(value) if is_tuple else value
-
-    return convert
+        return from_json(hint, _checked(dict, value))
+    return _checked((int, float) if hint is float else hint, value)
 
 
 def _checked(kinds: Any, value: Any) -> Any:
