@@ -55,7 +55,7 @@ def test_history_follows_the_commits_whenever_they_were_measured(tmp_path, rebas
     report = report_of(tmp_path)
     (event,) = report.history.events
     assert (event.what, event.commits) == ("slower +400.0%", f"{commit_of(4)[:7]}..{commit_of(5)[:7]}")
-    assert [row.source.commit.id for row in report.current] == [commit_of(8)]
+    assert [row.source.run.commit.id for row in report.current] == [commit_of(8)]
 
 
 def test_a_case_carried_over_from_an_earlier_run_is_no_point_of_the_history(tmp_path):

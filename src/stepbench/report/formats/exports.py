@@ -26,7 +26,7 @@ def torchbench(report: Report) -> bytes:
     machine = report.only_source("TorchBench's metrics JSON").machine
     environ = {key: value for key in LABELS if key.endswith("_version") and (value := getattr(machine, key))}
     environ["pytorch_git_version"] = machine.pytorch_git_version or UNKNOWN
-    metrics = {f"{_key(row)}_latency": row.median * 1e3 for row in report.rows}
+    metrics = {f"{_key(row)}_latency": row.measurement.median * 1e3 for row in report.rows}
     if len(metrics) < len(report.rows):
         raise UsageError("two results would share a name in the metrics JSON; write a CSV instead")
     document = {"name": "stepbench", "environ": environ, "metrics": metrics}
@@ -36,7 +36,7 @@ def torchbench(report: Report) -> bytes:
 def _key(row: Row) -> str:
     """TorchBench's id. A precision other than fp32, and any further axis, follow the backend."""
     case, name = row.work.case, row.name
-    start = f"test_{case.mode}[{case.model}-{row.example.setup.device}"
+    start = f"test_{case.mode}[{case.model}-{row.measurement.setup.device}"
     if not (name.startswith(start) and name.endswith("]")):
         return name
     rest = [part for part in name[len(start) : -1].split("-") if part not in ("", "fp32", case.backend)]
@@ -55,7 +55,7 @@ def github_benchmark(report: Report) -> bytes:
 def _entries(row: Row) -> Iterator[dict[str, Any]]:
     """The action matches runs by name and ignores the unit, so neither may vary with the value."""
     extra = ", ".join(filter(None, (row.device, phrases.full_setting(row.work))))
-    time = {"name": f"{row.name} median", "unit": "ms", "value": row.median * 1e3, "extra": extra}
+    time = {"name": f"{row.name} median", "unit": "ms", "value": row.measurement.median * 1e3, "extra": extra}
     if row.quartiles:
         time["range"] = f"\u00b1 {numbers.figure((row.quartiles[1] - row.quartiles[0]) / 2 * 1e3)}"
     yield time
@@ -88,7 +88,7 @@ def write_tensorboard(report: Report, folder: Path) -> None:
             values = [
                 Summary.Value(tag=tag, simple_value=value) for row in own for tag, value in _scalars(row)
             ]
-            time = source.saved_at.timestamp() if source.saved_at else 0.0
+            time = source.run.saved_at.timestamp() if source.run.saved_at else 0.0
             writer.write(Event(wall_time=time, step=step, summary=Summary(value=values)).SerializeToString())
         (folder / name).mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name / EVENTS_FILE, data.getvalue())
@@ -104,10 +104,10 @@ def _scalars(row: Row) -> Iterator[tuple[str, float]]:
     unknown = f"unknown work, {row.source.label}" if row.work.unknowns else ""
     setting = ", ".join(filter(None, (phrases.setting(row.work), unknown)))
     name = f"{row.name} ({setting})" if setting else row.name
-    yield f"{name}/median_ms", row.median * 1e3
+    yield f"{name}/median_ms", row.measurement.median * 1e3
     if row.throughput:
         yield f"{name}/throughput", row.throughput
-    for metric, value in zip(METRICS, row.metrics, strict=True):
-        if value is not None:
+    for metric in METRICS:
+        if (value := row.metric(metric)) is not None:
             doubt = "_may_be_too_high" * (metric is figures.PEAK and row.peak_is_doubtful)
             yield f"{name}/{figures.export_name(metric)}{doubt}", figures.export_value(metric, value)

@@ -90,10 +90,10 @@ def _columns(rows: list[Row]) -> dict[str, Any]:
     known = [
         {"header": header, "isPeak": metric is figures.PEAK}
         | _column(
-            (row.metrics[index] for row in rows), metric.unit, DIGITS if metric.unit == "count" else digits
+            (row.metric(metric) for row in rows), metric.unit, DIGITS if metric.unit == "count" else digits
         )
-        for index, (metric, header) in enumerate(zip(METRICS, HEADERS, strict=True))
-        if any(row.metrics[index] is not None for row in rows)
+        for metric, header in zip(METRICS, HEADERS, strict=True)
+        if any(row.metric(metric) is not None for row in rows)
     ]
     return {
         "run": [row.source.position for row in rows],

@@ -54,9 +54,9 @@ def _cell(value: Any) -> str:
 
 
 def _outcome(source: Source, name: str, compared: Comparison | None) -> dict[str, Any]:
-    date = source.saved_at and source.saved_at.isoformat(timespec="seconds")
+    date = source.run.saved_at and source.run.saved_at.isoformat(timespec="seconds")
     record: dict[str, Any] = {"source": source.file, "name": name, "date": date}
-    record["commit"] = source.commit and source.commit.id
+    record["commit"] = source.run.commit and source.run.commit.id
     if compared:
         record.update(
             verdict=compared.verdict, ratio=compared.ratio, ratio_low=compared.low, ratio_high=compared.high
@@ -65,14 +65,14 @@ def _outcome(source: Source, name: str, compared: Comparison | None) -> dict[str
 
 
 def _measured(row: Row) -> dict[str, Any]:
-    setup, (q1, q3) = row.example.setup, row.quartiles or (None, None)
-    times = {"median": row.median, "step": row.seconds, "q1": q1, "q3": q3}
-    known = zip(METRIC_COLUMNS, METRICS, row.metrics, strict=True)
+    setup, (q1, q3) = row.measurement.setup, row.quartiles or (None, None)
+    times = {"median": row.measurement.median, "step": row.seconds, "q1": q1, "q3": q3}
+    known = zip(METRIC_COLUMNS, METRICS, map(row.metric, METRICS), strict=True)
     return {
         **_outcome(row.source, row.name, row.comparison),
         **{
             key: value
-            for key, value in extra_info.of_work(row.example.work).items()
+            for key, value in extra_info.of_work(row.measurement.work).items()
             if key in AXES and value != UNKNOWN
         },
         **{f"{name}_ms": seconds and seconds * 1e3 for name, seconds in times.items()},
@@ -87,7 +87,7 @@ def _measured(row: Row) -> dict[str, Any]:
         "peak_memory_may_be_too_high": row.peak_is_doubtful or None,
         "throughput": row.throughput,
         "unit": setup.unit,
-        "samples": row.samples,
+        "samples": len(row.measurement.samples) or row.measurement.stats.get("rounds"),
         "settings": phrases.setting(row.work),
-        "warnings": "; ".join(row.warnings),
+        "warnings": "; ".join(map(str, row.measurement.warnings)),
     }

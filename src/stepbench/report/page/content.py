@@ -18,7 +18,7 @@ from stepbench.report.page import phrases
 from stepbench.report.page.cards import FILTERS, Card, Interactive, Section, table_cards
 from stepbench.report.page.devices import name_devices
 from stepbench.report.page.history import History
-from stepbench.report.page.rows import Row, RowMaker
+from stepbench.report.page.rows import Row, rows_of
 from stepbench.report.page.sections import listings, pair
 from stepbench.report.page.sections.averages import gain_cards, score_cards
 from stepbench.report.page.sections.ranking import (
@@ -31,8 +31,8 @@ from stepbench.report.page.sections.ranking import (
 from stepbench.report.page.sections.scaling import scaling_cards
 from stepbench.report.page.sources import Source, arrange, path_labels
 from stepbench.report.table import Table
+from stepbench.store.anonymiser import Anonymiser
 from stepbench.store.files import strict
-from stepbench.store.share import anonymiser_for
 from stepbench.store.sources import Sources
 
 Question = Literal["run", "pair", "history", "devices"]
@@ -206,15 +206,13 @@ def build_report(
     read: Sources, named: Sequence[Path], filters: Mapping[str, Sequence[str]] | None = None
 ) -> Report:
     """`filters` holds names or globs of models, modes or precisions."""
-    anonymiser = anonymiser_for(read.runs)
+    anonymiser = Anonymiser(read.runs)
     paths = [*(run.path for run in read.runs if run.path), *(path for path, _ in read.ignored)]
     files = {path: anonymiser.text(strict(label)) for path, label in path_labels(paths, named).items()}
-    sources, maker = [], RowMaker()
-    rows: list[Row] = []
-    for private in read.runs:
-        run = anonymiser.run(private)
-        sources.append(Source.of(private, run, files[private.path] if private.path else "run"))
-        rows += maker.rows(sources[-1], run)
+    sources = [
+        Source.of(run, anonymiser.run(run), files[run.path] if run.path else "run") for run in read.runs
+    ]
+    rows = list(rows_of(sources))
     arrange(sources)
     name_devices(rows)
     ignored = [(files[path], anonymiser.text(strict(reason))) for path, reason in read.ignored]

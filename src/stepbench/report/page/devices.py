@@ -59,13 +59,13 @@ def _names(devices: Collection[Hardware]) -> dict[Hardware, str]:
     return names
 
 
-def _one_project(runs: Collection[Source]) -> bool:
+def _one_project(sources: Collection[Source]) -> bool:
     """Whether these runs follow one another, as against being several people's runs of one kind of GPU."""
-    if len(runs) < 2 or not all(run.saved_at for run in runs):
+    if len(sources) < 2 or not all(source.run.saved_at for source in sources):
         return False
-    hosts = [run.host for run in runs if run.host]
-    commits = {run.commit.id for run in runs if run.commit}
-    return all(run.number for run in runs) or len(commits) > 1 or len(set(hosts)) < len(hosts)
+    hosts = [source.host for source in sources if source.host]
+    commits = {source.run.commit.id for source in sources if source.run.commit}
+    return all(source.number for source in sources) or len(commits) > 1 or len(set(hosts)) < len(hosts)
 
 
 def _keep_newest(rows: list[Row]) -> None:

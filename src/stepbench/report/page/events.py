@@ -41,7 +41,7 @@ class Series:
 
 def series_of(sources: Sequence[Source], rows: Sequence[Row]) -> list[Series]:
     """Those with more than one run."""
-    dated = [row for row in rows if row.source.saved_at and not row.work.unknowns]
+    dated = [row for row in rows if row.source.run.saved_at and not row.work.unknowns]
     dated = [row for row in dated if row.name not in row.source.carried]
     dated.sort(key=lambda row: row.source.position)
     named = grouped(dated, lambda row: (row.hardware, row.name)).values()
@@ -82,7 +82,7 @@ def _add_absences(all_series: list[Series], sources: Sequence[Source], rows: Seq
         ((name, s) for s in all_series for name in {row.name for row in s.rows}), lambda p: p[0]
     )
     measured_on = grouped(rows, lambda row: row.source)
-    for source in sorted((run for run in sources if run.saved_at), key=lambda run: run.position):
+    for source in sorted((source for source in sources if source.run.saved_at), key=lambda run: run.position):
         seen = {device.name for device in source.machine.devices}
         seen |= {row.hardware.name for row in measured_on.get(source, ())}
         for outcome in source.absent:
@@ -136,7 +136,7 @@ class Event:
 
     @property
     def commits(self) -> str:
-        before, after = (source.commit for source in self.between) if self.between else (None, None)
+        before, after = (source.run.commit for source in self.between) if self.between else (None, None)
         if not before or not after:
             return ""
         return f"{short(before)}..{short(after)}" if before != after else f"{short(after)} on both sides"
@@ -150,7 +150,7 @@ def events_of(series: Series, sharing: int) -> list[Event]:
 
 def changed_environment(before: Row, after: Row) -> list[str]:
     """A host's name is not among these."""
-    return differences(before.source.machine, after.source.machine, before.example, after.example)
+    return differences(before.source.machine, after.source.machine, before.measurement, after.measurement)
 
 
 def _steps(rows: Sequence[Row], quantity: Quantity, sharing: int) -> Iterator[Event]:

@@ -150,7 +150,10 @@ def _levels(series: Series, events: list[Event]) -> Iterator[Level]:
 
 def _software_marks(rows: list[Row]) -> Iterator[Mark]:
     for before, after in itertools.pairwise(rows):
-        same = before.example is after.example and before.source.machine is after.source.machine
+        same = (
+            before.measurement.setup is after.measurement.setup
+            and before.source.machine is after.source.machine
+        )
         if not same and (changes := changed_environment(before, after)):
             yield Mark(after.source.position - 0.5, f"{after.source.label}: {', '.join(changes)}", GREY)
 
@@ -163,22 +166,22 @@ def bisect_command(event: Event) -> list[str]:
     """Empty unless one of our own cases became slower or larger between two known commits."""
     if not (event.step and event.between and event.urgency == "bad" and event.row.work.case.rules is OWN):
         return []
-    good, bad = (source.commit for source in event.between)
+    good, bad = (source.run.commit for source in event.between)
     if not good or not bad or good.id == bad.id:
         return []
-    example = event.row.example
+    result = event.row.measurement
     words = ["stepbench", "bisect", good.id[:COMMIT_DIGITS], bad.id[:COMMIT_DIGITS]]
-    values = {key: example.work.get(key) for key in example.work.stated} | {"device": example.setup.device}
-    if "::" in example.name:  # a project's own benchmark test
-        words += ["--test", example.name.partition("[")[0]]
+    values = {key: result.work.get(key) for key in result.work.stated} | {"device": result.setup.device}
+    if "::" in result.name:  # a project's own benchmark test
+        words += ["--test", result.name.partition("[")[0]]
         del values["model"]
     for name, axis in AXES.items():
         if axis.help and values.get(name):
             words += [flag_of(name)] if axis.is_switch else [flag_of(name), str(values[name])]
-    for name, value in example.work.case.params.items():
+    for name, value in result.work.case.params.items():
         words += [flag_of("params"), f"{name}={value}"]
     with contextlib.suppress(ValueError, AttributeError):  # an edited file may hold any text there
-        for name, value in json.loads(example.work.case.compile_options or "{}").items():
+        for name, value in json.loads(result.work.case.compile_options or "{}").items():
             flag = flag_of(name if name == "fullgraph" else f"compile_{name}")
             words += [flag] if value is True else [flag, str(value)]
     # A limit well below the step lets the search see it.

@@ -1,24 +1,21 @@
-"""One result, with only what a report shows of it. There may be hundreds of thousands."""
+"""One result in a report: a measurement, with its run and its device."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from stepbench.core.cases.device import Device
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.metrics import METRICS, MetricSpec
-from stepbench.core.results.run import Outcome, Run
+from stepbench.core.results.metrics import MetricSpec
 from stepbench.core.results.work import Work
 from stepbench.report.figures import PEAK
 from stepbench.report.numbers import counted
 from stepbench.report.page import phrases
 from stepbench.report.page.sources import Source
-
-_METRIC_INDEX = {(metric.group, metric.name): index for index, metric in enumerate(METRICS)}
 
 
 @dataclass(frozen=True)
@@ -40,26 +37,16 @@ class Hardware:
         return f"{self.count} x {self.one}" if self.count > 1 else self.one
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Row:
     source: Source
     hardware: Hardware
-    name: str
     work: Work
     """As it is ranked."""
-    example: Measurement
-    """The first with the same work and setup, without its samples and metrics."""
+    measurement: Measurement
+    comparison: Comparison | None
     seconds: float
     """The time to rank by."""
-    median: float
-    quartiles: tuple[float, float] | None
-    samples: float | None
-    throughput: float | None
-    metrics: tuple[float | None, ...]
-    """In the order of METRICS."""
-    trusted_peak: float | None
-    warnings: Sequence[str]
-    comparison: Comparison | None
     device: str = ""
     """The hardware's name, and as much more as tells it from other hardware."""
     label: str = ""
@@ -68,12 +55,30 @@ class Row:
     """False where a later run of the same machine stands in for it."""
 
     @property
+    def name(self) -> str:
+        return self.measurement.name
+
+    @property
     def unit(self) -> str:
-        return self.example.unit or "items/s"
+        return self.measurement.unit or "items/s"
+
+    @property
+    def throughput(self) -> float | None:
+        result = self.measurement
+        return result.throughput or (result.metrics.throughput if result.unit else None) or None
+
+    @functools.cached_property
+    def quartiles(self) -> tuple[float, float] | None:
+        quartiles = self.measurement.quartiles
+        return quartiles if quartiles and min(quartiles) > 0 else None
 
     @property
     def spread(self) -> float | None:
-        return (self.quartiles[1] - self.quartiles[0]) / self.median if self.quartiles else None
+        return self.quartiles and (self.quartiles[1] - self.quartiles[0]) / self.measurement.median
+
+    @property
+    def trusted_peak(self) -> float | None:
+        return self.measurement.metrics.trusted_peak
 
     @property
     def peak_is_doubtful(self) -> bool:
@@ -85,56 +90,24 @@ class Row:
         return dict(zip(phrases.KIND, phrases.kind(self.work), strict=True), device=self.device)
 
     def metric(self, metric: MetricSpec) -> float | None:
-        return self.metrics[_METRIC_INDEX[metric.group, metric.name]]
+        return metric.of(self.measurement.metrics)
 
 
-class RowMaker:
-    """A case's work and setup are the same in run after run, so each is parsed and held once."""
-
-    def __init__(self) -> None:
-        self._seen: dict[tuple[str, str], tuple[Measurement, Work]] = {}
-        self._shared: dict[Any, Any] = {}
-
-    def rows(self, source: Source, run: Run) -> Iterator[Row]:
+def rows_of(sources: Iterable[Source]) -> Iterator[Row]:
+    for_ranking = functools.cache(Work.for_ranking)  # a history repeats it in every run
+    for source in sources:
         taken = set()
-        for outcome in run.outcomes:
-            if outcome.measurement and outcome.status == "measured":
-                row = self._row(source, outcome, outcome.measurement)
-                if (row.hardware, row.work) in taken:  # they differ in something that only the name records
-                    row.work = replace(row.work, test=row.name)
-                taken.add((row.hardware, row.work))
-                yield row
-
-    def _once(self, value: Any) -> Any:
-        return self._shared.setdefault(value, value)
-
-    def _row(self, source: Source, outcome: Outcome, measurement: Measurement) -> Row:
-        key = (measurement.name, repr((measurement.work, measurement.setup)))
-        if key not in self._seen:
-            example = Measurement(measurement.name, (), work=measurement.work, setup=measurement.setup)
-            self._seen[key] = example, self._once(example.work.for_ranking())
-        example, work = self._seen[key]
-        metrics, quartiles, seconds = measurement.metrics, measurement.quartiles, measurement.step_seconds
-        return Row(
-            source=source,
-            hardware=self._once(_hardware(example, source)),
-            name=example.name,
-            work=work,
-            example=example,
-            seconds=seconds,
-            median=measurement.median if work.case.rules.uses_mean else seconds,
-            quartiles=quartiles if quartiles and min(quartiles) > 0 else None,
-            samples=len(measurement.samples) or measurement.stats.get("rounds"),
-            throughput=measurement.throughput or (metrics.throughput if measurement.unit else None) or None,
-            metrics=tuple([metric.of(metrics) for metric in METRICS]),
-            trusted_peak=metrics.trusted_peak,
-            warnings=tuple(map(str, measurement.warnings)),
-            comparison=outcome.comparison,
-        )
+        for outcome in source.run.outcomes:
+            if (result := outcome.measurement) and outcome.status == "measured":
+                hardware, work = _hardware(result, source), for_ranking(result.work)
+                if (hardware, work) in taken:  # they differ in something that only the name records
+                    work = replace(work, test=result.name)
+                taken.add((hardware, work))
+                yield Row(source, hardware, work, result, outcome.comparison, result.step_seconds)
 
 
-def _hardware(example: Measurement, source: Source) -> Hardware:
-    setup, case = example.setup, example.work.case
+def _hardware(measurement: Measurement, source: Source) -> Hardware:
+    setup, case = measurement.setup, measurement.work.case
     place = Device.parse(setup.device)
     device = str(Device(place.type, place.index or None))
     name = (

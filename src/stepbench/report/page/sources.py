@@ -1,4 +1,4 @@
-"""What a report keeps of each run besides its results: a label that shows no private path, and its place."""
+"""Each run in a report: a label that shows no private path, and its place."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.run import Commit, Outcome, Run
 from stepbench.report.grouping import grouped
@@ -19,11 +18,12 @@ from stepbench.report.grouping import grouped
 SHORT_COMMIT = 7
 # pytest-benchmark's storage: a number, then a name, or a commit and the time.
 _STORED = re.compile(r"(\d{4,5})_(?:(?:[0-9a-f]{7,64}|unversioned|unknown)_\d{8}_\d{6}.*|(.*))\.json")
-_HASH = re.compile("[0-9a-f]{7,64}")
 
 
 @dataclass(eq=False)
 class Source:
+    run: Run
+    """With its names hidden."""
     file: str
     """From the argument that led to it."""
     label: str
@@ -32,14 +32,7 @@ class Source:
     folder: Path | None
     host: str | None
     """This and `folder` are private, and only ever compared."""
-    commit: Commit | None
-    saved_at: datetime | None
     machine: Environment
-    complete: bool
-    absent: list[Outcome]
-    """The cases that hold no result."""
-    compared: list[tuple[str, Comparison]]
-    overall: Comparison | None
     carried: set[str]
     """The cases that stayed in the file from an earlier run, and so say nothing of this commit."""
     position: int = field(default=0, init=False)
@@ -49,24 +42,23 @@ class Source:
     def of(cls, private: Run, run: Run, file: str) -> Source:
         """`run` is `private` with its names hidden."""
         stored = _STORED.fullmatch(file.rpartition("/")[2])
-        commit = private.commit if private.commit and _HASH.fullmatch(private.commit.id) else None
         words = [stored[1], stored[2]] if stored else [file]
         host = private.machine.node
         return cls(
+            run=run,
             file=file,
-            label=" ".join(filter(None, [*words, short(commit) if commit else None])),
+            label=" ".join(filter(None, [*words, short(run.commit) if run.commit else None])),
             number=int(stored[1]) if stored else None,
             folder=private.path and private.path.absolute().parent,
             host=host if host and not host.startswith("<") else None,  # every shared copy says <host1>
-            commit=commit,
-            saved_at=run.saved_at,
             machine=replace(run.machine, node=None, packages=None),
-            complete=run.complete,
-            absent=[replace(case, measurement=None) for case in run.outcomes if case.status != "measured"],
-            compared=[(case.name, case.comparison) for case in run.outcomes if case.comparison],
-            overall=run.overall,
             carried=set(private.earlier),
         )
+
+    @property
+    def absent(self) -> list[Outcome]:
+        """The cases that hold no result."""
+        return [outcome for outcome in self.run.outcomes if outcome.status != "measured"]
 
     @property
     def imported(self) -> bool:
@@ -74,7 +66,7 @@ class Source:
 
     @property
     def date(self) -> str:
-        return f"{self.saved_at:%Y-%m-%d %H:%M}" if self.saved_at else ""
+        return f"{self.run.saved_at:%Y-%m-%d %H:%M}" if self.run.saved_at else ""
 
 
 def short(commit: Commit) -> str:
@@ -83,15 +75,15 @@ def short(commit: Commit) -> str:
 
 def arrange(sources: Sequence[Source]) -> None:
     """Gives each its position and a label of its own. Commits outrank a storage's numbers, and those clocks."""
-    runs = sorted(sources, key=lambda source: source.saved_at.timestamp() if source.saved_at else 0)
-    for position, source in enumerate(runs):
+    dated = sorted(sources, key=lambda source: source.run.saved_at.timestamp() if source.run.saved_at else 0)
+    for position, source in enumerate(dated):
         source.position = position
-    for before, after in itertools.pairwise(runs):
+    for before, after in itertools.pairwise(dated):
         if after.machine == before.machine:  # then `is` tells, for each of their cases, that nothing changed
             after.machine = before.machine
-    for stored in grouped((run for run in runs if run.number), lambda run: run.folder).values():
+    for stored in grouped((run for run in dated if run.number), lambda run: run.folder).values():
         _reorder(stored, lambda run: run.number)
-    _reorder(list(filter(_commit_times, runs)), _commit_times)
+    _reorder(list(filter(_commit_times, dated)), _commit_times)
     for alike in grouped(sources, lambda source: source.label).values():
         folders = [source.file.rpartition("/")[0] for source in alike]
         for count, (source, folder) in enumerate(zip(alike, folders, strict=True), 1):
@@ -108,11 +100,10 @@ def _reorder(runs: Sequence[Source], key: Callable[[Source], Any]) -> None:
         run.position = position
 
 
-def _commit_times(run: Source) -> tuple[datetime, datetime] | None:
+def _commit_times(source: Source) -> tuple[datetime, datetime] | None:
     """A rebase commits many in one second, and then the times when they were written decide."""
-    if not (run.commit and run.commit.time):
-        return None
-    return run.commit.time, run.commit.author_time or run.commit.time
+    commit = source.run.commit
+    return (commit.time, commit.author_time or commit.time) if commit and commit.time else None
 
 
 def span(sources: Sequence[Source]) -> str:

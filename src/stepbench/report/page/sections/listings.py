@@ -60,7 +60,7 @@ def skips_table(sources: Sequence[Source]) -> Table:
 
 
 def warnings_table(rows: Sequence[Row]) -> Table:
-    pairs = [(row, warning) for row in rows for warning in row.warnings]
+    pairs = [(row, str(warning)) for row in rows for warning in row.measurement.warnings]
     alike = grouped(pairs, lambda pair: (pair[0].label, pair[1]))
     lines = [[some_of((row.name for row, _ in own), 1), *cells] for cells, own in alike.items()]
     tags = [{"device": own[0][0].device} for own in alike.values()]
@@ -74,7 +74,7 @@ def environment_table(sources: Sequence[Source], rows: Sequence[Row]) -> Table:
     """A machine's runs share a line while nothing changes. Only the fields named here reach a report."""
     by_source = grouped(rows, lambda row: row.source)
     alike = grouped(
-        sources, lambda s: (_facts(s, by_source.get(s, [])), s.complete, s if s.imported else None)
+        sources, lambda s: (_facts(s, by_source.get(s, [])), s.run.complete, s if s.imported else None)
     )
     lines = []
     for (facts, complete, _), own in alike.items():
@@ -89,7 +89,7 @@ def _facts(source: Source, rows: list[Row]) -> tuple[str, ...]:
     machine = source.machine
     versions: dict[str, str | None] = {k: v for k, v in machine.versions.items() if k not in SYSTEM}
     for row in rows:
-        versions.update(row.example.setup.libraries)
+        versions.update(row.measurement.setup.libraries)
     software = [f"{name} {version}" for name, version in versions.items() if version]
     software += [f"{name}={value}" for name, value in (machine.variables or {}).items()]
     return (
@@ -116,10 +116,13 @@ WHOLE_RUN = "the run as a whole"
 
 def verdict_cards(sources: Sequence[Source]) -> list[Card]:
     cards = []
-    for source in sorted((run for run in sources if run.compared), key=lambda run: -run.position):
-        compared = sorted(source.compared, key=lambda pair: _order(pair[1]))
+    for source in sorted(sources, key=lambda source: -source.position):
+        compared = [(case.name, case.comparison) for case in source.run.outcomes if case.comparison]
+        if not compared:
+            continue
+        compared.sort(key=lambda pair: _order(pair[1]))
         baselines = ", ".join(dict.fromkeys(c.baseline for _, c in compared if c.baseline)) or "its baseline"
-        compared[:0] = [(WHOLE_RUN, source.overall)] if source.overall else []
+        compared[:0] = [(WHOLE_RUN, source.run.overall)] if source.run.overall else []
         points = [_point(name, c, c.ratio) for name, c in compared if c.ratio and c.verdict != "incomparable"]
         parts: list[Part] = [Bars("", AXIS, points, reference=0, kind="intervals")] if points else []
         cards.append(

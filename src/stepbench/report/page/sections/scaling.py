@@ -74,9 +74,9 @@ def _is_line(rows: list[Row], axis: str) -> bool:
 
 def _circumstances(row: Row) -> Hashable:
     source, hardware = row.source, replace(row.hardware, count=1)
-    if row.work.unknowns or not source.host or (source.commit and source.commit.dirty):
+    if row.work.unknowns or not source.host or (source.run.commit and source.run.commit.dirty):
         return source, hardware
-    return source.host, source.machine.pytorch_version, source.commit, hardware
+    return source.host, source.machine.pytorch_version, source.run.commit, hardware
 
 
 def _chart(work: Work, series: list[list[Row]], axis: str) -> Lines:

@@ -37,12 +37,12 @@ class Scale:
         facts = [f"{numbers.duration(row.seconds)} per step", row.source.label]
         if row.quartiles:
             facts.insert(1, f"spread {numbers.percent(row.spread)}")
-        detail = "\n".join([", ".join(facts), *row.warnings])
+        detail = "\n".join([", ".join(facts), *map(str, row.measurement.warnings)])
         return Bar(label, value, numbers.figure(value), low, high, detail, colour, bar_tags(row))
 
     def _value(self, row: Row, seconds: float) -> float:
         if self.unit and row.throughput:
-            return (row.example.work.items_per_step or row.throughput * row.seconds) / seconds
+            return (row.measurement.work.items_per_step or row.throughput * row.seconds) / seconds
         return seconds * 1e3
 
 
