@@ -24,6 +24,9 @@ MAX_BYTES = 256 * 2**20
 # In numbers, of which a run of MAX_BYTES has 10 million. The marks of other values weigh as their memory does.
 MAX_VALUES = 20_000_000
 _WEIGHTS = {b",": 1, b'"': 1, b"[": 8, b"{": 8}
+# One emoji makes Python hold each character of its text in 4 bytes.
+_EMOJI = re.compile(rb"[\xf0-\xf4]|\\u[dD]")
+_SAMPLES = re.compile(rb'"data":\s*\[[-+.,\deE\s]*\]')
 MAX_DEPTH = 64
 # Other tools' files are at most 100 KiB.
 MAX_TEXT_BYTES = 16 * 2**20
@@ -68,7 +71,7 @@ def read_json(path: Path) -> Any:
     data = read_bytes(path)
     if not data or data.isspace():
         raise UsageError(f"{path}: the file is empty")
-    if sum(weight * data.count(mark) for mark, weight in _WEIGHTS.items()) > MAX_VALUES:
+    if len(data) > MAX_VALUES // 10 and _weight(data) > MAX_VALUES:
         raise UsageError(
             f"{path}: holds more than the limit of {MAX_VALUES:,} values, "
             "where a key or a text counts as 2 more, and a list or an object as 8"
@@ -80,6 +83,11 @@ def read_json(path: Path) -> Any:
         raise UsageError(f"{path}: nested too deeply") from None
     except ValueError as error:
         raise UsageError(f"{path}: damaged, or not JSON ({error})") from None
+
+
+def _weight(data: bytes) -> int:
+    wide_text = len(_SAMPLES.sub(b"", data)) if _EMOJI.search(data) else 0
+    return sum(weight * data.count(mark) for mark, weight in _WEIGHTS.items()) + wide_text // 8
 
 
 def _is_unicode(document: Any) -> bool:
