@@ -51,10 +51,11 @@ def _complete_hardware(rows: Sequence[Row]) -> None:
 def _names(devices: Collection[Hardware]) -> dict[Hardware, str]:
     names = {}
     for title, alike in grouped(devices, lambda hardware: hardware.title).items():
+        by_details = grouped(alike, lambda hardware: hardware.details)
         for hardware in alike:
-            details = hardware.details if any(other.details != hardware.details for other in alike) else None
-            twins = [other for other in alike if other.details == hardware.details]
-            extras = ", ".join(filter(None, [details, hardware.device if len(twins) > 1 else None]))
+            details = hardware.details if len(by_details) > 1 else None
+            place = hardware.device if len(by_details[hardware.details]) > 1 else None
+            extras = ", ".join(filter(None, [details, place]))
             names[hardware] = f"{title} ({extras})" if extras else title
     return names
 

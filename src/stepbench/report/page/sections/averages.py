@@ -57,8 +57,13 @@ def device_groups(rows: Sequence[Row]) -> tuple[list[DeviceGroup], list[tuple[Ro
     """The groups of two or more, largest first, and a result of each other device with the reason."""
     by_label = grouped(rows, lambda row: row.label)
     formed: list[DeviceGroup] = []
+    having: dict[Work, set[int]] = {}
     for member in sorted(filter(None, map(by_work, by_label.values())), key=len, reverse=True):
-        _place(member, formed)
+        related = sorted({index for work in member for index in having.get(work, ())})
+        if new := _place(member, [formed[index] for index in related]):
+            for work in new.common:
+                having.setdefault(work, set()).add(len(formed))
+            formed.append(new)
     order = {label: index for index, label in enumerate(by_label)}
     kept = sorted((group for group in formed if len(group.members) > 1), key=lambda g: -len(g.members))
     for group in kept:
@@ -76,18 +81,18 @@ def _label(member: Results) -> str:
     return next(iter(member.values())).label
 
 
-def _place(member: Results, formed: list[DeviceGroup]) -> None:
+def _place(member: Results, formed: list[DeviceGroup]) -> DeviceGroup | None:
+    """Adds it to one of these groups, or returns a new one."""
     for group in formed:
         shared = group.common.intersection(member)
         if shared and (len(group.members) == 1 or len(shared) >= SMALLEST_SHARE * len(group.common)):
             group.members.append(member)
             group.common = shared
-            return
+            return None
     for group in formed:
         if len(shared := group.common.intersection(member)) >= ENOUGH_CASES:
-            formed.append(DeviceGroup([*group.members, member], shared))
-            return
-    formed.append(DeviceGroup([member], set(member)))
+            return DeviceGroup([*group.members, member], shared)
+    return DeviceGroup([member], set(member))
 
 
 def _why_not(rows: list[Row], kept: Sequence[DeviceGroup]) -> tuple[Row, str]:
