@@ -18,7 +18,7 @@ concurrency:
 
 jobs:
   gate:
-    # A runner with a GPU, and with your torch, your project's dependencies and stepbench installed.
+    # A runner with a GPU, and with your torch, your dependencies and stepbench installed.
     runs-on: [self-hosted]
     steps:
       # With the history, so that a baseline's commit can be replayed.
@@ -31,7 +31,7 @@ jobs:
         env:
           ACCEPT: ${{ inputs.accept && '--stepbench-accept' || '' }}
         run: >-
-          pytest --benchmark-only --stepbench-device cuda --stepbench-gate 5%
+          pytest -m stepbench --stepbench-device cuda --stepbench-gate 5%
           --benchmark-storage "$HOME/benchmarks" --benchmark-autosave --benchmark-compare ${ACCEPT:+"$ACCEPT"}
 
       - name: Draw the history

@@ -15,6 +15,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 2
+          submodules: true
 
       - uses: actions/setup-python@v5
         with:
@@ -22,11 +23,12 @@ jobs:
           cache: pip
 
       - name: Install
-        run: pip install -e . -r requirements-dev.txt # with stepbench among them
+        # Your project must be editable, so that the tree is what runs. stepbench comes from a clone, here a submodule.
+        run: pip install -e . ./third_party/stepbench
 
       - name: Time the pull request against its base
         run: >-
-          pytest --benchmark-only --stepbench-device cpu --stepbench-against git:HEAD~1
+          pytest -m stepbench --stepbench-device cpu --stepbench-against git:HEAD~1
           --stepbench-gate 5% --stepbench-gate memory:10% --benchmark-json run.json
 
       - name: Write the verdicts to the job's summary

@@ -1,4 +1,4 @@
-# Adds stepbench to an image that has a ROCm torch. CI does not build it. See rocm.md.
+# Adds stepbench to an image that has a ROCm torch. CI does not build it. See machine.md.
 #
 # From the top of the checkout:
 #   docker build -f docs/rocm.Dockerfile --build-arg BASE_IMAGE=YOUR_IMAGE -t stepbench-rocm .

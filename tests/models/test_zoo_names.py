@@ -12,9 +12,18 @@ from stepbench.plugin import keywords
 
 pytestmark = pytest.mark.slow
 
-ROWS = re.findall(
-    r"^\| `(\w+)` \| (?:`(.+?)`|none) \|", (ROOT / "docs/torchbench-models.md").read_text(), re.M
-)
+PAGE = (ROOT / "docs/switching.md").read_text()
+
+
+def listed(label):
+    return PAGE.partition(f"**{label}")[2].partition("\n\n")[0]
+
+
+ROWS = [
+    *((name, name) for name in re.findall(r"`(\w+)`", listed("Under the same name"))),
+    *re.findall(r"`(\w+)` → `(.+?)`", listed("Under another")),
+    *((name, None) for name in re.findall(r"(?<!\()`(\w+)`", listed("With no counterpart"))),
+]
 
 
 def refuse_to_describe(spec):
