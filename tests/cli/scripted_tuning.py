@@ -1,18 +1,9 @@
-"""Runs `stepbench tune` on scripted workers, and reads what it wrote."""
+"""Scripted workers for `stepbench tune`, and the case that a search wrote."""
 
 import random
-from pathlib import Path
 
-import pytest
-
-import harness
 from fake_worker import FakeLauncher
 from stepbench.catalog.selection import Selection
-from stepbench.cli import main as cli
-from stepbench.cli import tune as front
-from stepbench.launch import sweep
-from stepbench.launch.ab import pairs
-from stepbench.launch.tune.trials import Clock
 
 MS, MIB = 1e-3, 2**20
 MACHINE = {
@@ -64,23 +55,6 @@ def only_batch(case):
     return linear(case) * (
         1 if (case.threads, case.backend, case.channels_last) == (4, "eager", False) else 1.5
     )
-
-
-@pytest.fixture
-def tune(monkeypatch, tmp_path, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "1000")
-    monkeypatch.setattr(pairs, "CHANCE", random.Random(0))
-
-    def run(launcher, *arguments, model="resnet18"):
-        Path("best.toml").unlink(missing_ok=True)
-        for module in (front, sweep):
-            monkeypatch.setattr(module, "Launcher", lambda **_: launcher)
-        monkeypatch.setattr(front, "Clock", lambda seconds: Clock(seconds, lambda: len(launcher.jobs)))
-        code = cli.main(["tune", model, "-o", "best.toml", *arguments])
-        return harness.Result(code, *capsys.readouterr(), tmp_path)
-
-    return run
 
 
 def winner(result, code=0):
