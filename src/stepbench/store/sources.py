@@ -14,8 +14,8 @@ from stepbench.core.phrases import some_of
 from stepbench.core.results.run import Run
 from stepbench.store.files import read_json, read_text
 from stepbench.store.format import reader, schema
-from stepbench.store.importers import gpu_benchmark, pytest_benchmark, rocm, timm, torchbench
-from stepbench.store.importers.gpu_benchmark import CONFIG, EXAMPLE, SYSTEM_INFO, FileName, read_timings
+from stepbench.store.importers import gpu_benchmark, rocm, timm, torchbench
+from stepbench.store.importers.gpu_benchmark import CONFIG, EXAMPLE, SYSTEM_INFO, FileName, SystemInfo
 from stepbench.store.importers.sheets import header_index, read_lines
 
 LOG_ENDINGS = (".log", ".txt", ".out")
@@ -165,26 +165,29 @@ class _Collector:
         return content
 
     def _read_folder(self, path: Path, files: Sequence[tuple[Path, FileName]]) -> None:
-        read = [(name, self._attempt(read_timings, file), self._stated_batch(file)) for file, name in files]
+        read = [
+            (name, self._attempt(gpu_benchmark.read_timings, file), self._stated_batch(file))
+            for file, name in files
+        ]
         sheets = [gpu_benchmark.Sheet(name, timings, batch) for name, timings, batch in read if timings]
         try:
             beside = {file.name.lower(): file for file in path.iterdir()}
         except OSError as error:
             raise UsageError(f"{path}: cannot be read ({error.strerror})") from None
-        config, system = beside.get(CONFIG), beside.get(SYSTEM_INFO)
         if not sheets:
-            self.sources.ignored.extend(
-                (file, "no timings were read beside it") for file in (config, system) if file
-            )
+            for file in filter(None, map(beside.get, (CONFIG, SYSTEM_INFO))):
+                self._ignore(file, "no timings were read beside it")
             return
-        folder = gpu_benchmark.Folder(
-            path,
-            frozenset(name.device_name.casefold() for name in map(_sheet_name, beside.values()) if name),
-            self._attempt(gpu_benchmark.read_config, config) if config else None,
-            (self._attempt(gpu_benchmark.read_system_info, system) if system else None)
-            or gpu_benchmark.SystemInfo(),
+        config = self._attempt(gpu_benchmark.read_config, beside[CONFIG]) if CONFIG in beside else None
+        system = (
+            self._attempt(gpu_benchmark.read_system_info, beside[SYSTEM_INFO])
+            if SYSTEM_INFO in beside
+            else None
         )
-        self.sources.runs.extend(gpu_benchmark.folder_runs(folder, sheets))
+        devices = {name.device_name.casefold() for name in map(_sheet_name, beside.values()) if name}
+        self.sources.runs.extend(
+            gpu_benchmark.folder_runs(path, sheets, config, system or SystemInfo(), len(devices) == 1)
+        )
 
     def _read_file(self, path: Path) -> list[Run]:
         ending, named = path.suffix.lower(), path.resolve() in self._named
@@ -214,11 +217,7 @@ class _Collector:
         if reader.is_run(content):
             if not (run := reader.parse_run(content, path, baseline_samples=False)).outcomes:
                 raise UsageError(f"{path}: holds no result")
-            return (
-                [run]
-                if "stepbench" in content
-                else pytest_benchmark.foreign_runs(run, self._stated_batch(path))
-            )
+            return [run] if "stepbench" in content else torchbench.foreign_runs(run, self._stated_batch(path))
         if torchbench.is_metrics(content):
             runs, others = torchbench.metrics_runs(content, path, self._stated_batch(path))
             if others:

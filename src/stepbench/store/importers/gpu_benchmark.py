@@ -69,11 +69,6 @@ def parse_name(path: Path) -> FileName | None:
     )
 
 
-def gpus_in_folder_name(folder: Path) -> int | None:
-    count = _TIMES.search(words(folder.absolute().name))
-    return int(count[1]) if count else None
-
-
 def words(text: str) -> str:
     return " ".join(text.replace("_", " ").split())
 
@@ -160,16 +155,15 @@ def _check_index(path: Path, cells: list[Cell]) -> None:
 CONFIG, SYSTEM_INFO = "config.json", "system_info.txt"
 
 
-class _Settings(Struct, rename="upper"):
+class Config(Struct, rename="upper"):
     batch_size: schema.Count
+    """Over all GPUs."""
     num_gpu: schema.Count | None = None
     gpu_count: schema.Count | None = None
 
-
-@dataclass(frozen=True)
-class Config:
-    total_batch: int
-    gpus: int | None
+    @property
+    def gpus(self) -> int | None:
+        return self.num_gpu or self.gpu_count
 
 
 @dataclass(frozen=True)
@@ -183,12 +177,9 @@ class SystemInfo:
 def read_config(path: Path) -> Config:
     try:
         document = schema.checked(read_json(path), dict[str, Any])
-        settings = schema.checked(
-            {key.upper(): value for key, value in document.items()}, _Settings, strict=False
-        )
+        return schema.checked({key.upper(): value for key, value in document.items()}, Config, strict=False)
     except schema.Mismatch as error:
         raise UsageError(f"{path}: damaged: {error}") from None
-    return Config(settings.batch_size, settings.num_gpu or settings.gpu_count)
 
 
 def read_system_info(path: Path) -> SystemInfo:
@@ -227,56 +218,41 @@ def _started(text: str) -> datetime | None:
 
 # A folder of pytorch-gpu-benchmark results: one run for each device that its files name.
 
+NO_TIMINGS = "its column holds no timings"
 
-@dataclass(frozen=True)
-class Sheet:
+
+class Sheet(NamedTuple):
     name: FileName
     timings: dict[str, list[float]]
     stated_batch: int | None
 
 
-@dataclass(frozen=True)
-class Folder:
-    path: Path
-    devices: frozenset[str]
-    """Those of all its result files, read or not."""
-    config: Config | None
-    system: SystemInfo
-
-    def describes(self, device_name: str) -> bool:
-        """Each run overwrites the config and the system information, so they are the last run's."""
-        return len(self.devices) == 1 or _letters(device_name) == _letters(self.system.device_name or "")
-
-
-def folder_runs(folder: Folder, sheets: Sequence[Sheet]) -> list[Run]:
+def folder_runs(
+    folder: Path, sheets: Sequence[Sheet], config: Config | None, system: SystemInfo, one_device: bool
+) -> list[Run]:
+    """Each run overwrites the config and the system information, so they describe only the last device."""
     by_device: dict[str, list[Sheet]] = {}
     for sheet in sorted(sheets, key=lambda sheet: sheet.name.repeat):
         by_device.setdefault(sheet.name.device_name.casefold(), []).append(sheet)
     runs = []
-    for own in by_device.values():
-        system = folder.system if folder.describes(own[0].name.device_name) else SystemInfo()
-        outcomes = (outcome for sheet in own for outcome in _outcomes(folder, sheet))
-        runs += imported.runs(outcomes, GPU_BENCHMARK, folder.path, system.environment, system.started)
+    for device, own in by_device.items():
+        is_last = one_device or _letters(device) == _letters(system.device_name or "")
+        facts = system if is_last else SystemInfo()
+        outcomes = (outcome for sheet in own for outcome in _outcomes(folder, sheet, config, facts, is_last))
+        runs += imported.runs(outcomes, GPU_BENCHMARK, folder, facts.environment, facts.started)
     return runs
 
 
-def _outcomes(folder: Folder, sheet: Sheet) -> Iterator[Outcome]:
-    shared = _described(folder, sheet.name).with_stated_batch(sheet.stated_batch)
-    for model, samples in sheet.timings.items():
-        column = replace(shared, case=replace(shared.case, model=model))
-        yield (
-            column.measured(samples)
-            if samples
-            else column.unmeasured("not-run", "its column holds no timings")
-        )
-
-
-def _described(folder: Folder, name: FileName) -> imported.Imported:
-    """What a file's columns have in common."""
-    described = folder.describes(name.device_name)
-    configured = folder.config.gpus if folder.config and described else None
-    gpus = name.gpus or configured or gpus_in_folder_name(folder.path) or 1
-    batch, remarks = _batch(folder, name, gpus)
+def _outcomes(
+    folder: Path, sheet: Sheet, config: Config | None, system: SystemInfo, is_last: bool
+) -> Iterator[Outcome]:
+    name, in_folder_name = sheet.name, _TIMES.search(words(folder.absolute().name))
+    configured = config.gpus if config and is_last else None
+    gpus = name.gpus or configured or (int(in_folder_name[1]) if in_folder_name else 1)
+    misfit = _misfit(config, gpus, is_last) if config else None
+    batch = system.batch_size if gpus == 1 and not config else None
+    if config and not misfit:
+        batch = config.batch_size // gpus
     case = Case(
         "",
         name.mode,
@@ -288,25 +264,24 @@ def _described(folder: Folder, name: FileName) -> imported.Imported:
         parallel=GPU_BENCHMARK.parallel if gpus > 1 else None,
         protocol=GPU_BENCHMARK.name,
     )
-    runtime = imported.runtime(folder.system.environment) if described else None
-    setup = Setup(device_name=name.device_name, runtime=runtime, unit="images/s")
-    return imported.Imported(
-        case, ("backend", "channels_last", "optimizer", "parallel"), setup, tuple(remarks)
-    )
+    shared = imported.Imported(
+        case,
+        ("backend", "channels_last", "optimizer", "parallel"),
+        Setup(device_name=name.device_name, runtime=imported.runtime(system.environment), unit="images/s"),
+        (f"config.json is not used: {misfit}",) if misfit else (),
+    ).with_stated_batch(sheet.stated_batch)
+    for model, samples in sheet.timings.items():
+        column = replace(shared, case=replace(shared.case, model=model))
+        yield column.measured(samples) if samples else column.unmeasured("not-run", NO_TIMINGS)
 
 
-def _batch(folder: Folder, name: FileName, gpus: int) -> tuple[int | None, list[str]]:
-    """The batch per GPU, or why the folder's config does not give it."""
-    config = folder.config
-    if not folder.describes(name.device_name):
-        return None, ["config.json is not used: its folder holds several devices' results"] if config else []
-    if config is None:
-        return folder.system.batch_size if gpus == 1 else None, []
+def _misfit(config: Config, gpus: int, is_last: bool) -> str | None:
+    """Why the folder's config does not give the batch."""
+    if not is_last:
+        return "its folder holds several devices' results"
     if config.gpus not in (None, gpus):
-        return None, [f"config.json is not used: it is of a run on {config.gpus} GPU(s), not {gpus}"]
-    if config.total_batch % gpus:
-        return None, [f"config.json is not used: {gpus} GPUs cannot share a batch of {config.total_batch}"]
-    return config.total_batch // gpus, []
+        return f"it is of a run on {config.gpus} GPU(s), not {gpus}"
+    return f"{gpus} GPUs cannot share a batch of {config.batch_size}" if config.batch_size % gpus else None
 
 
 def _letters(device_name: str) -> str:

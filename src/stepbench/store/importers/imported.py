@@ -5,20 +5,18 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from stepbench.core import wire
-from stepbench.core.cases.axes import AXES, MODES
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.protocol import Protocol
 from stepbench.core.errors import Status, UsageError
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement, Setup
 from stepbench.core.results.run import Outcome, Run
-from stepbench.core.results.work import UNKNOWN
-from stepbench.store.format import extra_info
+from stepbench.core.results.warnings import CaseWarning
+from stepbench.core.results.work import UNKNOWN, WORK_FIELDS, Work
 
 # In one file or folder of one device. The most that is published is 1,500.
 MAX_RESULTS = 10_000
@@ -26,8 +24,8 @@ MAX_RESULTS = 10_000
 MAX_REPEATS = 1_000
 STATED_BATCH = "the batch size was stated with --batch-size; the files do not record it"
 
-# No other tool has these axes, so its results have their defaults.
-_ONLY_OURS = ("quantize", "latency", "params")
+# No other tool has the last three, so its results have their defaults.
+_ALWAYS_KNOWN = ("model", "protocol", "world_size", "quantize", "latency", "params")
 
 
 @dataclass(frozen=True)
@@ -66,16 +64,18 @@ class Imported:
 
     def measurement(self, samples: Sequence[float]) -> Measurement:
         case = self.case
-        info = _stated(
-            replace(self.setup, device=case.device, unit=self.setup.unit if case.batch_size else None)
+        items = case.batch_size * case.world_size or None
+        given = [key for key in ("mode", "precision", "batch_size") if getattr(case, key) not in (UNKNOWN, 0)]
+        given += [*_ALWAYS_KNOWN, *self.recorded, *(["items_per_step"] if items else [])]
+        return Measurement(
+            self.name,
+            samples,
+            work=Work.of(
+                case, items_per_step=items, unrecorded=tuple(k for k in WORK_FIELDS if k not in given)
+            ),
+            setup=replace(self.setup, device=case.device, unit=self.setup.unit if items else None),
+            warnings=list(map(CaseWarning.parse, self.remarks)),
         )
-        known = [key for key in ("mode", "precision", "batch_size") if getattr(case, key) not in (UNKNOWN, 0)]
-        for key in ("model", "protocol", "world_size", *_ONLY_OURS, *known, *self.recorded):
-            applies = case.mode not in MODES or case.mode in AXES[key].modes
-            info[key] = getattr(case, key) if applies else None
-        if case.batch_size:
-            info["items_per_step"] = case.batch_size * case.world_size
-        return extra_info.parse(self.name, samples, info | {"warnings": list(self.remarks)})
 
 
 def runs(
@@ -87,7 +87,7 @@ def runs(
 ) -> list[Run]:
     taken = list(itertools.islice(outcomes, MAX_RESULTS + 1))
     check_count(len(taken), path)
-    return split_repeats(Run(taken, _stated(environment), path, started), tool)
+    return split_repeats(Run(taken, asdict(environment), path, started), tool)
 
 
 def check_count(results: int, path: Path) -> None:
@@ -106,7 +106,7 @@ def split_repeats(run: Run, tool: Protocol) -> list[Run]:
         seen[outcome.name] += 1
     if len(parts) > MAX_REPEATS:
         raise UsageError(f"{run.path}: repeats one case more than the limit of {MAX_REPEATS:,} times")
-    environment = run.environment | _stated(Environment(imported_from=tool.name))
+    environment = run.environment | {"imported_from": tool.name}
     return [replace(run, outcomes=part, environment=environment) for part in parts]
 
 
@@ -114,9 +114,3 @@ def runtime(environment: Environment) -> str | None:
     if environment.cuda_version:
         return "cuda"
     return "hip" if environment.hip_version or environment.miopen_version else None
-
-
-def _stated(value: Setup | Environment) -> wire.Json:
-    """The fields that are not at their default."""
-    blank = vars(type(value)())
-    return {key: item for key, item in vars(value).items() if item != blank[key]}

@@ -7,7 +7,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -33,36 +33,24 @@ def described(model: str, gpus: int = 1, batch_size: int = 0, precision: str = U
     return Imported(replace(case, shown=("batch_size",)))
 
 
-@dataclass(frozen=True)
-class Summary:
-    model: str
-    gpus: float
-    total_batch: float
-    batch_size: float
-    throughput: float
-    seconds: float
-    precision: str = UNKNOWN
-
-    def outcome(self, path: Path, place: str) -> Outcome:
-        if fault := self._fault():
-            raise UsageError(f"{path}: {place}: {fault}")
-        case = described(self.model, int(self.gpus), int(self.batch_size), self.precision)
-        if not math.isclose(self.total_batch / self.seconds, self.throughput, rel_tol=ROUNDING):
-            remark = f"the file's throughput of {self.throughput:g} does not match its time, which is used"
-            case = replace(case, remarks=(remark,))
-        return case.measured([self.seconds])
-
-    def _fault(self) -> str | None:
-        # The script divides with `/`, so its counts may be written as 32.0.
-        for count in (self.gpus, self.total_batch, self.batch_size):
-            if not 1 <= count < 1e15 or count % 1:
-                return f"a count of {count:g} GPUs or images is not a whole number, 1 or more"
-        for name, rate in (("throughput", self.throughput), ("time", self.seconds)):
-            if not 1e-30 < rate < 1e30:
-                return f"its {name} is {rate:g}, not a positive number"
-        if self.gpus * self.batch_size != self.total_batch:
-            return f"{self.gpus:g} GPU(s) with a batch of {self.batch_size:g} each do not make {self.total_batch:g}"
-        return None
+def _measured(place: str, model: str, numbers: Sequence[float], precision: str = UNKNOWN) -> Outcome:
+    """`numbers` are in the order of COUNTS and RATES."""
+    gpus, total, batch_size, throughput, seconds = numbers
+    for count in (gpus, total, batch_size):
+        if not 1 <= count < 1e15 or count % 1:  # the script divides with `/`, so a count may read 32.0
+            raise UsageError(f"{place}: a count of {count:g} GPUs or images is not a whole number, 1 or more")
+    for name, rate in (("throughput", throughput), ("time", seconds)):
+        if not 1e-30 < rate < 1e30:
+            raise UsageError(f"{place}: its {name} is {rate:g}, not a positive number")
+    if gpus * batch_size != total:
+        raise UsageError(
+            f"{place}: {gpus:g} GPU(s) with a batch of {batch_size:g} each do not make {total:g}"
+        )
+    case = described(model, int(gpus), int(batch_size), precision)
+    if not math.isclose(total / seconds, throughput, rel_tol=ROUNDING):
+        remark = f"the file's throughput of {throughput:g} does not match its time, which is used"
+        case = replace(case, remarks=(remark,))
+    return case.measured([seconds])
 
 
 # The script's JSON and CSV, which do not record the precision.
@@ -110,8 +98,7 @@ def _row_outcome(row: Row, path: Path, unnamed: str | None) -> Outcome:
     if lack := row.lack((*reversed(RATES), *COUNTS)):
         gpus, _, batch_size = (int(n) if 1 <= (n := row.numbers.get(key, 0)) < 1e15 else 0 for key in COUNTS)
         return described(model, gpus or 1, batch_size).unmeasured("not-run", lack)
-    gpus_used, total, per_gpu, throughput, seconds = (row.numbers[key] for key in (*COUNTS, *RATES))
-    return Summary(model, gpus_used, total, per_gpu, throughput, seconds).outcome(path, row.place)
+    return _measured(f"{path}: {row.place}", model, [row.numbers[key] for key in (*COUNTS, *RATES)])
 
 
 def without_copies(runs: Sequence[Run]) -> list[Run]:
@@ -196,6 +183,5 @@ def _log_outcome(line: int, fields: dict[str, str], path: Path) -> Outcome:
             "not-run", f"the summary on line {line} {problem}"
         )
     gpus, total, throughput, seconds = map(float, texts)
-    return Summary(model, gpus, total, total / (gpus or 1), throughput, seconds, precision).outcome(
-        path, f"line {line}"
-    )
+    numbers = (gpus, total, total / (gpus or 1), throughput, seconds)
+    return _measured(f"{path}: line {line}", model, numbers, precision)

@@ -1,4 +1,4 @@
-"""TorchBench's test ids, and the metrics JSON of its userbenchmarks."""
+"""TorchBench's saved runs, told from other projects' by their test ids, and its userbenchmarks' metrics JSON."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from msgspec import Struct
 from stepbench.core import values
 from stepbench.core.cases.axes import PRECISIONS
 from stepbench.core.cases.case import Case
-from stepbench.core.cases.protocol import TORCHBENCH
+from stepbench.core.cases.protocol import PLAIN, TORCHBENCH
 from stepbench.core.errors import Status, UsageError
 from stepbench.core.results.measurement import Measurement, Setup
 from stepbench.core.results.run import Outcome, Run
@@ -42,24 +42,27 @@ class _Metrics(Struct):
     metrics: dict[str, Any]
 
 
-def is_test(name: str) -> bool:
+def foreign_runs(run: Run, stated_batch: int | None) -> list[Run]:
+    """Of a pytest-benchmark file that stepbench did not write."""
+    tool = TORCHBENCH if any(_is_test(test.name) for test in run.measurements) else PLAIN
+    tests = (_converted(test, stated_batch) for test in run.measurements)
+    outcomes = [Outcome(test.name, "measured", measurement=test) for test in tests]
+    return imported.split_repeats(replace(run, outcomes=outcomes), tool)
+
+
+def _is_test(name: str) -> bool:
     """TorchBench's ids name no precision, which tells them from ours."""
     match = _ID.fullmatch(name.rpartition("::")[2])
     return bool(match and match["backend"] in (None, "eager", "jit") and not match["rest"])
 
 
-def converted(test: Measurement, stated_batch: int | None) -> Measurement:
+def _converted(test: Measurement, stated_batch: int | None) -> Measurement:
     """With our name and keys. Its `extra_info` may hold the batch size and the precision."""
-    described, saved = _from_id(test.name), test.work.case
-    assert described is not None
-    described = replace(
-        described, case=replace(described.case, batch_size=saved.batch_size, precision=saved.precision)
-    )
-    made = (
-        replace(described, remarks=tuple(map(str, test.warnings)))
-        .with_stated_batch(stated_batch)
-        .measurement(test.samples)
-    )
+    if not (_is_test(test.name) and (described := _from_id(test.name))):
+        return replace(test, work=replace(test.work.changed(protocol=PLAIN.name), test=test.name))
+    case = replace(described.case, batch_size=test.work.case.batch_size, precision=test.work.case.precision)
+    described = replace(described, case=case, remarks=tuple(map(str, test.warnings)))
+    made = described.with_stated_batch(stated_batch).measurement(test.samples)
     return replace(test, name=made.name, work=made.work, setup=made.setup, warnings=made.warnings)
 
 
@@ -71,12 +74,12 @@ def metrics_runs(content: Any, path: Path, stated_batch: int | None) -> tuple[li
     """Also returns the metrics that are not latencies, and so were not read."""
     document = schema.checked(content, _Metrics)
     imported.check_count(len(document.metrics), path)
-    card = document.environ.get("device")
+    gpu = document.environ.get("device")
     outcomes, others = [], []
     for key, value in document.metrics.items():
         if described := _from_key(key):
-            if isinstance(card, str) and described.case.device != "cpu" and card not in ("cpu", "cuda"):
-                described = replace(described, setup=replace(described.setup, device_name=card))
+            if isinstance(gpu, str) and described.case.device != "cpu" and gpu not in ("cpu", "cuda"):
+                described = replace(described, setup=replace(described.setup, device_name=gpu))
             outcomes.append(_outcome(described.with_stated_batch(stated_batch), value))
         elif key.endswith(LATENCY):
             outcomes.append(_nameless(key.removesuffix(LATENCY), value))
