@@ -62,7 +62,7 @@ def _data(report: Report) -> dict[str, Any]:
         "runs": [(run.label, run.date) for run in sorted(report.sources, key=lambda run: run.position)],
         "cases": [
             {
-                **dict(zip(phrases.KIND, phrases.kind(work), strict=True)),
+                **phrases.tags(work),
                 "title": phrases.title(work),
                 "setting": phrases.full_setting(work),
                 "unit": unit,

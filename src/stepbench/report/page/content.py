@@ -15,7 +15,7 @@ from stepbench.core.phrases import some_of
 from stepbench.report.grouping import grouped
 from stepbench.report.numbers import counted
 from stepbench.report.page import phrases
-from stepbench.report.page.cards import FILTERS, Card, Interactive, Section, table_cards
+from stepbench.report.page.cards import BLUE, FILTERS, ORANGE, Card, Interactive, Section, table_cards
 from stepbench.report.page.devices import name_devices
 from stepbench.report.page.history import History
 from stepbench.report.page.rows import Row, rows_of
@@ -153,24 +153,24 @@ class Report:
     @cached_property
     def sections(self) -> dict[str, Section]:
         """Those that have something to show, in reading order."""
-        rows, mixed, several = self.current, self.mixed, len({row.label for row in self.current}) > 1
+        rows, several = self.current, len({row.label for row in self.current}) > 1
         newest = {row.source for row in rows}
         of_newest = [row for row in self.rows if row.source in newest]
         pairs = [Card("", [Interactive("pair")], wide=True)] if self.first_pair else []
         listed = [Card("", [Interactive("results")], wide=True)] if self.rows else []
         sections: list[tuple[str, str, list[Card], Sequence[str]]] = [
-            ("score", "Overall score", score_cards(rows, mixed), ["model"]),
+            ("score", "Overall score", score_cards(rows), ["model"]),
             ("pair", "Side by side", pairs, []),
             ("verdicts", "Verdicts", listings.verdict_cards(self._last_runs()), FILTERS),
-            ("overview", "By model", overview_cards(self._unranked(), mixed), []),
+            ("overview", "By model", overview_cards(self._unranked()), []),
             (
                 "ranking",
                 "Ranking",
-                ranking_cards(self.rankings, self.lead_model, mixed) if several else [],
+                ranking_cards(self.rankings, self.lead_model) if several else [],
                 [],
             ),
-            ("generation", "Generation", generation_cards(rows, mixed), []),
-            ("gain", "Gain over fp32", gain_cards(of_newest, self.compared, mixed), ["precision"]),
+            ("generation", "Generation", generation_cards(rows), []),
+            ("gain", "Gain over fp32", gain_cards(of_newest, self.compared), ["precision"]),
             ("scaling", "Scaling", scaling_cards(of_newest), []),
             ("history", "History", self.history.cards(self.indices), []),
             ("failed", "Failed", table_cards(listings.failures_table(self.sources)), FILTERS),
@@ -216,7 +216,10 @@ def build_report(
     arrange(sources)
     name_devices(rows)
     ignored = [(files[path], anonymiser.text(strict(reason))) for path, reason in read.ignored]
-    return Report(sources, _selected(rows, filters or {}), ignored)
+    report = Report(sources, _selected(rows, filters or {}), ignored)
+    for row in report.rows if report.mixed else ():  # among imported results, stepbench's own stand out
+        row.colour = BLUE if row.source.imported else ORANGE
+    return report
 
 
 def _selected(rows: list[Row], filters: Mapping[str, Sequence[str]]) -> list[Row]:

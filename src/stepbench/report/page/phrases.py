@@ -17,6 +17,10 @@ def kind(work: Work) -> Kind:
     return work.case.model, work.case.mode, work.case.precision
 
 
+def tags(work: Work) -> dict[str, str]:
+    return dict(zip(KIND, kind(work), strict=True))
+
+
 def title(work: Work) -> str:
     return ", ".join([work.case.model, *(part for part in kind(work)[1:] if part != UNKNOWN)])
 

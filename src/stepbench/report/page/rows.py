@@ -15,6 +15,7 @@ from stepbench.core.results.work import Work
 from stepbench.report.figures import PEAK
 from stepbench.report.numbers import counted
 from stepbench.report.page import phrases
+from stepbench.report.page.cards import BLUE
 from stepbench.report.page.sources import Source
 
 
@@ -53,6 +54,7 @@ class Row:
     """The same, with the run's label where several runs of that hardware are ranked."""
     current: bool = True
     """False where a later run of the same machine stands in for it."""
+    colour: str = BLUE
 
     @property
     def name(self) -> str:
@@ -87,7 +89,7 @@ class Row:
     @property
     def tags(self) -> dict[str, str]:
         """For the page's filters."""
-        return dict(zip(phrases.KIND, phrases.kind(self.work), strict=True), device=self.device)
+        return phrases.tags(self.work) | {"device": self.device}
 
     def metric(self, metric: MetricSpec) -> float | None:
         return metric.of(self.measurement.metrics)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import geometric_mean
 
 from stepbench.core.phrases import some_of
@@ -13,7 +13,7 @@ from stepbench.report import numbers
 from stepbench.report.grouping import grouped
 from stepbench.report.numbers import times
 from stepbench.report.page import phrases
-from stepbench.report.page.cards import ALL, Bar, Bars, Card, Part
+from stepbench.report.page.cards import ALL, Bars, Card, Part
 from stepbench.report.page.rows import Row
 from stepbench.report.page.sections import speeds
 from stepbench.report.table import Table
@@ -107,7 +107,7 @@ def _why_not(rows: list[Row], kept: Sequence[DeviceGroup]) -> tuple[Row, str]:
     return rows[0], phrases.why_apart(rows[0].work, None) or "shares no case and settings with a group"
 
 
-def score_cards(rows: Sequence[Row], mixed: bool) -> list[Card]:
+def score_cards(rows: Sequence[Row]) -> list[Card]:
     """One for each choice of the mode and precision filters."""
     modes = [ALL, *dict.fromkeys(row.work.case.mode for row in rows)]
     precisions = [ALL, *dict.fromkeys(row.work.case.precision for row in rows)]
@@ -117,7 +117,7 @@ def score_cards(rows: Sequence[Row], mixed: bool) -> list[Card]:
             [r for r in rows if mode in (ALL, r.work.case.mode) and precision in (ALL, r.work.case.precision)]
         )
         if groups:
-            parts: list[Part] = [_score_chart(group, mixed, apart=group is not groups[0]) for group in groups]
+            parts: list[Part] = [_score_chart(group, apart=group is not groups[0]) for group in groups]
             if others:
                 lines, tags = [[r.label, why] for r, why in others], [{"device": r.device} for r, _ in others]
                 parts.append(Table(("Device", "Reason"), lines, "Not scored", tags=tags))
@@ -126,17 +126,13 @@ def score_cards(rows: Sequence[Row], mixed: bool) -> list[Card]:
     return cards
 
 
-def _score_chart(group: DeviceGroup, mixed: bool, apart: bool) -> Bars:
+def _score_chart(group: DeviceGroup, apart: bool) -> Bars:
     reference, works = group.members[0], group.works
-    bars = []
-    for member in group.members:
-        row, value = member[works[0]], score((reference[w].seconds, member[w].seconds) for w in works)
-        colour, tags = speeds.colour_of(row, mixed), {"device": row.device}
-        bars.append(Bar(row.label, value, numbers.figure(value), None, None, row.source.label, colour, tags))
-    note = f"{bars[0].label} is {REFERENCE_SCORE:,}. Cases that all of these have: {len(works)}."
+    scores = {m[works[0]]: score((reference[w].seconds, m[w].seconds) for w in works) for m in group.members}
+    bars = speeds.ranked_bars(scores, numbers.figure)
+    note = f"{_label(reference)} is {REFERENCE_SCORE:,}. Cases that all of these have: {len(works)}."
     note += group.left_out() + " Scored apart, over other cases." * apart
-    placed = [replace(bar, place=n) for n, bar in enumerate(sorted(bars, key=lambda bar: -bar.value), 1)]
-    return Bars(group.setting, "score (higher is better)", placed, note)
+    return Bars(group.setting, "score (higher is better)", bars, note)
 
 
 BASE = "fp32"
@@ -156,7 +152,7 @@ def gains(rows: Sequence[Row]) -> dict[Row, float]:
     }
 
 
-def gain_cards(rows: Sequence[Row], compared: bool, mixed: bool) -> list[Card]:
+def gain_cards(rows: Sequence[Row], compared: bool) -> list[Card]:
     ratios = gains(rows)
     ordered = sorted(ratios, key=lambda row: phrases.order(row.work)[1:])
     cards = []
@@ -166,7 +162,7 @@ def gain_cards(rows: Sequence[Row], compared: bool, mixed: bool) -> list[Card]:
             cards.append(Card(title, _by_model(chosen, ratios), tags))
             continue
         for model, own in {ALL: chosen, **grouped(chosen, lambda row: row.work.case.model)}.items():
-            parts = _by_device(own, ratios, mixed)
+            parts = _by_device(own, ratios)
             cards.append(Card(f"{model or 'All models'}, {title}", parts, tags, only={"model": model}))
     return cards
 
@@ -174,15 +170,14 @@ def gain_cards(rows: Sequence[Row], compared: bool, mixed: bool) -> list[Card]:
 def _by_model(rows: list[Row], ratios: dict[Row, float]) -> list[Part]:
     charts: list[Part] = []
     for label, own in grouped(sorted(rows, key=lambda row: row.work.case.model), lambda r: r.label).items():
-        setting, labels = speeds.model_labels(own)
-        bars = [Bar(labels[row], ratios[row], times(ratios[row]), tags=speeds.bar_tags(row)) for row in own]
+        setting, bars = speeds.model_bars({row: ratios[row] for row in own}, times)
         charts.append(Bars(", ".join(filter(None, (label, setting))), GAIN_AXIS, bars, reference=1))
     return charts
 
 
-def _by_device(rows: list[Row], ratios: dict[Row, float], mixed: bool) -> list[Part]:
+def _by_device(rows: list[Row], ratios: dict[Row, float]) -> list[Part]:
     groups, others = device_groups(rows)
-    parts: list[Part] = [_gain_chart(group, ratios, mixed) for group in groups]
+    parts: list[Part] = [_gain_chart(group, ratios) for group in groups]
     by_label, lines = grouped(rows, lambda row: row.label), []
     for row, reason in others:
         own = by_label[row.label]
@@ -192,11 +187,8 @@ def _by_device(rows: list[Row], ratios: dict[Row, float], mixed: bool) -> list[P
     return [*parts, apart] if lines else parts
 
 
-def _gain_chart(group: DeviceGroup, ratios: dict[Row, float], mixed: bool) -> Bars:
-    works, bars = group.works, []
-    for member in group.members:
-        row, gain = member[works[0]], geometric_mean(ratios[member[work]] for work in works)
-        colour = speeds.colour_of(row, mixed)
-        bars.append(Bar(row.label, gain, times(gain), colour=colour, tags={"device": row.device}))
+def _gain_chart(group: DeviceGroup, ratios: dict[Row, float]) -> Bars:
+    works = group.works
+    means = {m[works[0]]: geometric_mean(ratios[m[work]] for work in works) for m in group.members}
     note = f"Geometric mean of {len(works)} cases." * (len(works) > 1) + group.left_out()
-    return Bars(group.setting, GAIN_AXIS, sorted(bars, key=lambda bar: -bar.value), note.strip(), reference=1)
+    return Bars(group.setting, GAIN_AXIS, speeds.ranked_bars(means, times), note.strip(), reference=1)

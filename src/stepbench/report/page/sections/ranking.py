@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from stepbench.core.results.work import UNKNOWN
 from stepbench.report import figures, numbers
 from stepbench.report.grouping import grouped
 from stepbench.report.page import phrases
-from stepbench.report.page.cards import Bar, Bars, Card, Part, Tags
+from stepbench.report.page.cards import Bars, Card, Part, Tags
 from stepbench.report.page.rows import Row
 from stepbench.report.page.sections import speeds
 from stepbench.report.table import Table
@@ -57,13 +57,13 @@ def _ranked(rows: list[Row]) -> CaseRanking:
     return CaseRanking(sorted(rankings, key=len, reverse=True), sorted(apart, key=lambda row: row.label))
 
 
-def ranking_cards(cases: Sequence[CaseRanking], lead_model: str, mixed: bool) -> list[Card]:
+def ranking_cards(cases: Sequence[CaseRanking], lead_model: str) -> list[Card]:
     cards = []
     for case in sorted(cases, key=lambda case: (case.first.work.case.model != lead_model, not case.rankings)):
-        parts: list[Part] = [_ranking_chart(rows, case.note(rows), mixed) for rows in case.rankings]
+        parts: list[Part] = [_ranking_chart(rows, case.note(rows)) for rows in case.rankings]
         if case.apart:
             parts.append(_apart(case, "Not ranked"))
-        cards.append(Card(phrases.title(case.first.work), parts, speeds.case_tags(case.first)))
+        cards.append(Card(phrases.title(case.first.work), parts, phrases.tags(case.first.work)))
     return cards
 
 
@@ -83,10 +83,10 @@ def _behind(row: Row, rows: list[Row]) -> str:
     return numbers.times(scale.cost(row) / scale.cost(rows[0]))
 
 
-def _ranking_chart(rows: list[Row], note: str, mixed: bool) -> Bars:
+def _ranking_chart(rows: list[Row], note: str) -> Bars:
     scale, bars = speeds.Scale.of(rows), []
     for place, row in enumerate(rows, 1):
-        bar = scale.bar(row, row.label, speeds.colour_of(row, mixed))
+        bar = scale.bar(row, row.label)
         bars.append(replace(bar, place=place, text=bar.text + f" ({_behind(row, rows)})" * (place > 1)))
     return Bars(phrases.setting(rows[0].work), scale.axis, bars, note)
 
@@ -101,11 +101,11 @@ def _apart(case: CaseRanking, title: str) -> Table:
     return Table(("Device", *speeds.HEADERS[::2], "Reason"), lines, title, tags=tags)
 
 
-def overview_cards(rows: Sequence[Row], mixed: bool) -> list[Card]:
+def overview_cards(rows: Sequence[Row]) -> list[Card]:
     cards = []
     for title, tags, chosen in by_device(rows):
         by_unit = grouped(chosen, lambda row: row.throughput and row.unit)
-        parts: list[Part] = [_model_chart(alike, mixed) for alike in by_unit.values()]
+        parts: list[Part] = [_model_chart(alike) for alike in by_unit.values()]
         cards.append(Card(title, parts, tags))
     return cards
 
@@ -124,10 +124,10 @@ def _order(row: Row) -> tuple[object, ...]:
     return phrases.order(row.work)[1:], case.model, case.batch_size, case.seq_len or 0
 
 
-def _model_chart(rows: list[Row], mixed: bool) -> Bars:
+def _model_chart(rows: list[Row]) -> Bars:
     scale = speeds.Scale.of(rows)
     setting, labels = speeds.model_labels(rows)
-    bars = [scale.bar(row, labels[row], speeds.colour_of(row, mixed)) for row in rows]
+    bars = [scale.bar(row, labels[row]) for row in rows]
     unknowns = phrases.unknowns(rows[0].work)
     return Bars(setting, scale.axis, bars, f"Unknown: {unknowns}." if unknowns else "")
 
@@ -139,45 +139,31 @@ AXES = {
 CHARTED = [metric for metric in METRICS if metric.name in AXES]
 
 
-def generation_cards(rows: Sequence[Row], mixed: bool) -> list[Card]:
-    own = [row for row in rows if any(map(row.metric, CHARTED))]
+def generation_cards(rows: Sequence[Row]) -> list[Card]:
+    own = sorted(
+        (row for row in rows if any(map(row.metric, CHARTED))), key=lambda row: phrases.order(row.work)
+    )
     cards, alone = [], []
-    for work, alike in grouped(
-        sorted(own, key=lambda row: phrases.order(row.work)), lambda r: r.work
-    ).items():
+    for work, alike in grouped(own, lambda row: row.work).items():
         if len(alike) > 1 and not work.unknowns:
-            parts = _generation_charts(
-                {row: row.label for row in alike}, phrases.setting(work), mixed, ranked=True
+            cards.append(
+                Card(phrases.title(work), _generation_charts(alike, ranked=True), phrases.tags(work))
             )
-            cards.append(Card(phrases.title(work), parts, speeds.case_tags(alike[0])))
         else:
             alone += alike
     for title, tags, chosen in by_device(alone):
-        setting, labels = speeds.model_labels(chosen)
-        cards.append(Card(title, _generation_charts(labels, setting, mixed, ranked=False), tags))
+        cards.append(Card(title, _generation_charts(chosen, ranked=False), tags))
     return cards
 
 
-def _generation_charts(labels: Mapping[Row, str], setting: str, mixed: bool, ranked: bool) -> list[Part]:
+def _generation_charts(rows: list[Row], ranked: bool) -> list[Part]:
     charts: list[Part] = []
     for metric in CHARTED:
-        values = [
-            (row, figures.export_value(metric, value)) for row in labels if (value := row.metric(metric))
-        ]
-        if ranked:
-            values.sort(key=lambda pair: pair[1], reverse=metric.unit != "seconds")
-        bars = [
-            Bar(
-                labels[row],
-                value,
-                numbers.figure(value),
-                detail=row.source.label,
-                colour=speeds.colour_of(row, mixed),
-                tags=speeds.bar_tags(row),
-                place=place if ranked else None,
-            )
-            for place, (row, value) in enumerate(values, 1)
-        ]
-        if bars:
-            charts.append(Bars("" if charts else setting, AXES[metric.name], bars))
+        if values := {
+            row: figures.export_value(metric, value) for row in rows if (value := row.metric(metric))
+        }:
+            setting, bars = speeds.model_bars(values, numbers.figure)
+            if ranked:
+                bars = speeds.ranked_bars(values, numbers.figure, highest_first=metric.unit != "seconds")
+            charts.append(Bars(setting, AXES[metric.name], bars))
     return charts

@@ -32,7 +32,7 @@ def scaling_cards(rows: Sequence[Row]) -> list[Card]:
         for axis, name in AXES.items():
             if parts := list(_charts(own, axis)):
                 cards.append(
-                    Card(f"{phrases.title(own[0].work)}, by {name}", parts, speeds.case_tags(own[0]))
+                    Card(f"{phrases.title(own[0].work)}, by {name}", parts, phrases.tags(own[0].work))
                 )
     return cards
 
@@ -89,7 +89,7 @@ def _chart(work: Work, series: list[list[Row]], axis: str) -> Lines:
             label += (
                 f" ({', '.join(filter(None, (own[-1].work.case.parallel, span([r.source for r in own]))))})"
             )
-        points = [(row.work.get(axis), scale.bar(row, row.label, colour)) for row in own]
+        points = [(row.work.get(axis), replace(scale.bar(row, row.label), colour=colour)) for row in own]
         lines.append(Line(label, points, {"device": own[0].device}))
     if rows[0].work.unknowns:
         note = "The batch size is unknown and may differ between the points, so this shows no throughput."

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from stepbench.report import numbers
 from stepbench.report.page import phrases
-from stepbench.report.page.cards import BLUE, ORANGE, Bar, Tags
+from stepbench.report.page.cards import Bar, Tags
 from stepbench.report.page.rows import Row
 
 HEADERS = (">Time per step", ">Spread", ">Throughput")
@@ -31,14 +31,14 @@ class Scale:
         """Lower is better. Throughput counts stalls, so its order need not be that of the medians."""
         return 1 / row.throughput if self.unit and row.throughput else row.seconds
 
-    def bar(self, row: Row, label: str, colour: str = BLUE) -> Bar:
+    def bar(self, row: Row, label: str) -> Bar:
         value = row.throughput if self.unit and row.throughput else row.seconds * 1e3
         low, high = sorted(self._value(row, q) for q in row.quartiles) if row.quartiles else (None, None)
         facts = [f"{numbers.duration(row.seconds)} per step", row.source.label]
         if row.quartiles:
             facts.insert(1, f"spread {numbers.percent(row.spread)}")
         detail = "\n".join([", ".join(facts), *map(str, row.measurement.warnings)])
-        return Bar(label, value, numbers.figure(value), low, high, detail, colour, bar_tags(row))
+        return Bar(label, value, numbers.figure(value), low, high, detail, row.colour, _tags(row))
 
     def _value(self, row: Row, seconds: float) -> float:
         if self.unit and row.throughput:
@@ -46,17 +46,30 @@ class Scale:
         return seconds * 1e3
 
 
-def bar_tags(row: Row) -> Tags:
+def _tags(row: Row) -> Tags:
     return {"model": row.work.case.model, "device": row.device}
 
 
-def case_tags(row: Row) -> Tags:
-    return dict(zip(phrases.KIND, phrases.kind(row.work), strict=True))
+def ranked_bars(
+    values: Mapping[Row, float], form: Callable[[float], str], highest_first: bool = True
+) -> list[Bar]:
+    """A bar for each result's device, in its place."""
+    bars = []
+    for place, row in enumerate(sorted(values, key=values.__getitem__, reverse=highest_first), 1):
+        bars.append(
+            replace(_plain_bar(row, row.label, values[row], form), tags={"device": row.device}, place=place)
+        )
+    return bars
 
 
-def colour_of(row: Row, mixed: bool) -> str:
-    """Among imported results, those that stepbench measured stand out."""
-    return ORANGE if mixed and not row.source.imported else BLUE
+def model_bars(values: Mapping[Row, float], form: Callable[[float], str]) -> tuple[str, list[Bar]]:
+    """The settings that one device's results share, and a bar for each model."""
+    setting, labels = model_labels(list(values))
+    return setting, [_plain_bar(row, labels[row], value, form) for row, value in values.items()]
+
+
+def _plain_bar(row: Row, label: str, value: float, form: Callable[[float], str]) -> Bar:
+    return Bar(label, value, form(value), detail=row.source.label, colour=row.colour, tags=_tags(row))
 
 
 def model_labels(rows: Sequence[Row]) -> tuple[str, dict[Row, str]]:
