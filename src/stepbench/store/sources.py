@@ -165,11 +165,11 @@ class _Collector:
         return content
 
     def _read_folder(self, path: Path, files: Sequence[tuple[Path, FileName]]) -> None:
-        read = [
-            (name, self._attempt(gpu_benchmark.read_timings, file), self._stated_batch(file))
+        sheets = [
+            gpu_benchmark.Sheet(name, timings, self._stated_batch(file))
             for file, name in files
+            if (timings := self._attempt(gpu_benchmark.read_timings, file))
         ]
-        sheets = [gpu_benchmark.Sheet(name, timings, batch) for name, timings, batch in read if timings]
         try:
             beside = {file.name.lower(): file for file in path.iterdir()}
         except OSError as error:

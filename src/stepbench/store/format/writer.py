@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Set
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 import stepbench
 from stepbench.core.cases.budget import Budget
 from stepbench.core.results.run import FORMAT, Outcome, Run
-from stepbench.store.files import write_json
+from stepbench.store.files import read_json, strict
 from stepbench.store.format import benchmark_objects, reader
 
 
@@ -38,39 +36,40 @@ def own_part(run: Run, options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def with_results_of(document: dict[str, Any], replaced: dict[str, Any], names: Set[str]) -> dict[str, Any]:
-    """With those cases of the run that it replaces. Each keeps its own commit and environment."""
-    entries = [
-        entry
-        | {"extra_info": {k: v for k, v in (entry.get("extra_info") or {}).items() if k != "comparison"}}
+def with_other_cases(document: dict[str, Any], run: Run, baseline: Path) -> dict[str, Any]:
+    """The baseline keeps the cases that this run did not measure, unless their absence was accepted.
+
+    Each keeps its own commit and environment.
+    """
+    replaced, document = read_json(baseline), dict(strict(document))
+    names = {measurement.name for measurement in reader.parse_run(replaced, baseline).measurements}
+    names -= {outcome.name for outcome in run.outcomes if outcome.measurement or run.accepted}
+    # A plain test is known by its full name, as its short one depends on the others in the file.
+    renewed = {entry.get("fullname") or entry["name"] for entry in document["benchmarks"]}
+    kept = {
+        name: entry
         for name, entry in zip(reader.entry_names(replaced), replaced["benchmarks"], strict=True)
-        if name in names
-    ]
+        if name in names and (entry.get("fullname") or entry["name"]) not in renewed
+    }
+    if not kept:
+        return document
+    for entry in kept.values():
+        (entry.get("extra_info") or {}).pop("comparison", None)
     own, before = document["stepbench"], replaced.get("stepbench", {})
     last: dict[str, Any] = {key: replaced.get(key) for key in ("machine_info", "commit_info", "datetime")}
-    last |= {key: before.get(key) for key in ("changes", "options")} | {"names": names}
-    earlier, unplaced = [], set(names)
+    last |= {key: before.get(key) for key in ("changes", "options")} | {"names": kept}
+    earlier, unplaced = [], set(kept)
     for origin in (*before.get("earlier", ()), last):
         if its := unplaced.intersection(origin["names"]):
             earlier.append(origin | {"names": sorted(its)})
             unplaced -= its
-    listed = [entry["name"] for entry in before.get("outcomes", ()) if entry["name"] in names]
-    outcomes = [entry for entry in own["outcomes"] if entry["name"] not in names]
+    listed = [entry["name"] for entry in before.get("outcomes", ()) if entry["name"] in kept]
+    outcomes = [entry for entry in own["outcomes"] if entry["name"] not in kept]
     outcomes += [_entry(Outcome(name, "measured")) for name in listed]
     return document | {
-        "benchmarks": [*document["benchmarks"], *entries],
+        "benchmarks": [*document["benchmarks"], *kept.values()],
         "stepbench": own | {"outcomes": outcomes, "earlier": earlier},
     }
-
-
-def rescue(document: dict[str, Any]) -> list[str]:
-    """After a failed save, try the temporary folder. Returns what to tell the user."""
-    try:
-        path = Path(tempfile.mkdtemp(prefix="stepbench-")) / "recovered.json"
-        write_json(path, document)
-    except OSError:
-        return []
-    return [f"the results are not lost: a copy is in {path}"]
 
 
 def _entry(outcome: Outcome) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from stepbench.core.errors import UsageError
 from stepbench.core.results.run import Outcome, Run
-from stepbench.store.files import STREAMS, check_writable, json_bytes, read_json, strict
+from stepbench.store.files import STREAMS, check_writable, json_bytes, write_json
 from stepbench.store.format import reader, writer
 from stepbench.store.outputs import Kind, check_output, write_output
 from stepbench.store.runs import index
@@ -105,7 +105,7 @@ class Saver:
             self.messages.append(f"{path.name} is the baseline, and only a run that passes replaces it")
             return _written(path.with_suffix(".failed.json"), document)
         if is_baseline:
-            return _written(path, _with_other_cases(document, run, path))
+            return _written(path, writer.with_other_cases(document, run, path))
         if not document["benchmarks"] and _holds_results(path):
             self.messages.append(f"nothing was measured, so {path.name} keeps its results")
             return _written(path.with_suffix(".failed.json"), document)
@@ -131,7 +131,10 @@ class Saver:
         return True
 
     def _rescue(self, document: dict[str, Any]) -> None:
-        self.messages += writer.rescue(document)
+        with contextlib.suppress(OSError):
+            path = Path(tempfile.mkdtemp(prefix="stepbench-")) / "recovered.json"
+            write_json(path, document)
+            self.messages.append(f"the results are not lost: a copy is in {path}")
         if self._journal_whole and self.journal.path.exists():
             self.messages.append(
                 "to recover them, fix the cause or name another --benchmark-json, and add --resume to the "
@@ -146,19 +149,6 @@ def scratch_storage() -> Storage:
     except (KeyError, OSError):  # a container's user may have no name
         user = "user"
     return Storage(str(Path(tempfile.gettempdir()) / f"stepbench-{user}"))
-
-
-def _with_other_cases(document: dict[str, Any], run: Run, baseline: Path) -> dict[str, Any]:
-    """The baseline keeps the cases that this run did not measure, unless their absence was accepted."""
-    before, now = read_json(baseline), strict(document)
-    names = {measurement.name for measurement in reader.parse_run(before, baseline).measurements}
-    names -= {outcome.name for outcome in run.outcomes if outcome.measurement or run.accepted}
-    # A plain test is known by its full name, as its short one depends on the others in the file.
-    renewed = {entry.get("fullname") or entry["name"] for entry in now["benchmarks"]}
-    for name, entry in zip(reader.entry_names(before), before["benchmarks"], strict=True):
-        if (entry.get("fullname") or entry["name"]) in renewed:
-            names.discard(name)
-    return writer.with_results_of(now, before, names) if names else document
 
 
 def _holds_results(path: Path) -> bool:
