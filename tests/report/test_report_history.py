@@ -65,7 +65,7 @@ def test_a_case_carried_over_from_an_earlier_run_is_no_point_of_the_history(tmp_
     document = json.loads(path.read_text())
     document["stepbench"]["earlier"] = [{"names": [result()["name"]], "machine_info": {}}]
     path.write_text(json.dumps(document))
-    assert not report_of(tmp_path).history
+    assert "history" not in report_of(tmp_path).sections
 
 
 def test_a_crash_is_a_break_and_a_step_is_found_across_it(tmp_path):

@@ -6,17 +6,17 @@ import argparse
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from stepbench.core.collector import collector_paused
 from stepbench.core.errors import UsageError
 from stepbench.report.escape import one_line
+from stepbench.report.formats import exports, spreadsheet, text
+from stepbench.report.page.content import Report, build_report
 from stepbench.store.files import json_bytes
+from stepbench.store.format.reader import read_run
 from stepbench.store.outputs import Kind, check_output, write_output
-
-if TYPE_CHECKING:
-    from stepbench.report.page.content import Report
-    from stepbench.store.sources import Sources
+from stepbench.store.share import shareable_copy
+from stepbench.store.sources import Sources, read_sources
 
 ENDINGS = {
     **dict.fromkeys((".html", ".htm"), Kind.HTML),
@@ -60,9 +60,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @collector_paused()  # a history is millions of objects and no cycle
 def main(args: argparse.Namespace) -> int:
-    from stepbench.report.page.content import build_report
-    from stepbench.store.sources import read_sources
-
     filters = {name: ",".join(getattr(args, name)).split(",") for name in FILTERS if getattr(args, name)}
     if args.share and (filters or args.batch_size):
         raise UsageError("--share copies a run whole, without --model, --mode, --precision or --batch-size")
@@ -77,7 +74,7 @@ def main(args: argparse.Namespace) -> int:
     for path, kind in files.items():
         write_output(path, kind, _rendered(kind, read, report))
     if args.tensorboard:
-        _write_tensorboard(report, args.tensorboard)
+        exports.write_tensorboard(report, args.tensorboard)
     for path in (*files, *filter(None, [args.tensorboard])):
         print(one_line(f"wrote {path} ({report.summary})"), file=sys.stderr)
     if not files and not args.tensorboard:
@@ -108,26 +105,23 @@ def _outputs(args: argparse.Namespace) -> dict[Path, Kind]:
 def _stated_batches(texts: list[str], named: list[Path]) -> tuple[int | None, dict[Path, int]]:
     everywhere, below = None, {}
     roots = [path.resolve() for path in named]
-    for text in texts:
-        place, _, number = text.rpartition("=")
+    for given in texts:
+        place, _, number = given.rpartition("=")
         if not re.fullmatch("[1-9][0-9]{0,8}", number):
-            raise UsageError(f"--batch-size {text}: give a whole number, 1 or more, as N or PATH=N")
+            raise UsageError(f"--batch-size {given}: give a whole number, 1 or more, as N or PATH=N")
         path = Path(place).expanduser().resolve()
         if not place:
             everywhere = int(number)
         elif path.exists() and any(path.is_relative_to(root) or root.is_relative_to(path) for root in roots):
             below[path] = int(number)
         else:
-            raise UsageError(f"--batch-size {text}: {place} is not among the files and folders to read")
+            raise UsageError(f"--batch-size {given}: {place} is not among the files and folders to read")
     return everywhere, below
 
 
 def _rendered(kind: Kind, read: Sources, report: Report) -> bytes:
-    """Each format's libraries are imported only for it."""
+    """plotly and matplotlib are slow to import."""
     if kind is Kind.SHARED_RUN:
-        from stepbench.store.format.reader import read_run
-        from stepbench.store.share import shareable_copy
-
         if len(read.files) != 1:
             raise UsageError(f"--share copies one saved run, and {len(read.files)} files were read")
         return json_bytes(shareable_copy(read_run(next(iter(read.files)))))
@@ -139,8 +133,6 @@ def _rendered(kind: Kind, read: Sources, report: Report) -> bytes:
         from stepbench.report.formats import image
 
         return image.render(report, kind.name.lower())
-    from stepbench.report.formats import exports, spreadsheet, text
-
     return {
         Kind.MARKDOWN: text.markdown,
         Kind.CSV: spreadsheet.render,
@@ -149,17 +141,6 @@ def _rendered(kind: Kind, read: Sources, report: Report) -> bytes:
     }[kind](report)
 
 
-def _write_tensorboard(report: Report, folder: Path) -> None:
-    from stepbench.report.formats import exports
-
-    try:
-        exports.write_tensorboard(report, folder)
-    except OSError as error:
-        raise UsageError(f"cannot write {folder}: {error.strerror}") from None
-
-
 def _print(report: Report) -> None:
-    from stepbench.report.formats import text
-
     encoding = sys.stdout.encoding or "utf-8"
     print(text.terminal(report).encode(encoding, "replace").decode(encoding))

@@ -90,8 +90,11 @@ def write_tensorboard(report: Report, folder: Path) -> None:
             ]
             time = source.run.saved_at.timestamp() if source.run.saved_at else 0.0
             writer.write(Event(wall_time=time, step=step, summary=Summary(value=values)).SerializeToString())
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / name / EVENTS_FILE, data.getvalue())
+        try:
+            (folder / name).mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / name / EVENTS_FILE, data.getvalue())
+        except OSError as error:
+            raise UsageError(f"cannot write {folder}: {error.strerror}") from None
 
 
 def _folder_name(row: Row) -> str:

@@ -20,6 +20,9 @@ from stepbench.report.page import phrases
 from stepbench.report.page.rows import Row
 from stepbench.report.page.sources import Source, short
 
+if TYPE_CHECKING:
+    from stepbench.verdict.change_points import ChangePoint
+
 
 @dataclass(eq=False)
 class Series:
@@ -98,9 +101,6 @@ def _add_absences(all_series: list[Series], sources: Sequence[Source], rows: Seq
                     series.absences.append((source, outcome))
 
 
-if TYPE_CHECKING:
-    from stepbench.verdict.change_points import ChangePoint
-
 # The runs on each side of a change of work whose median stands for that side.
 NEIGHBOURS = 5
 # In the order that they are listed.
@@ -154,9 +154,8 @@ def changed_environment(before: Row, after: Row) -> list[str]:
 
 
 def _steps(rows: Sequence[Row], quantity: Quantity, sharing: int) -> Iterator[Event]:
-    from stepbench.verdict.change_points import (
-        find_change_points,  # scipy is slow to import, and most reports have no history
-    )
+    # scipy is slow to import, and most reports have no history.
+    from stepbench.verdict.change_points import find_change_points
 
     known = [row for row in rows if quantity.of(row)]
     for step in find_change_points([quantity.of(row) or 0 for row in known], sharing):

@@ -59,9 +59,6 @@ class History:
         )
         self._several_devices = len({series.rows[0].device for series in all_series}) > 1
 
-    def __bool__(self) -> bool:
-        return bool(self._events)
-
     @property
     def summary(self) -> str:
         scope = f"{numbers.counted(len(self._events), 'case')} over {numbers.counted(self.runs, 'run')}"
