@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLE_RUN = ROOT / "tests" / "saved" / "format-1.json"
 COPIES, MOST_SECONDS, MOST_GROWTH = 10, 5.0, 12.0
-CARDS, MODELS, STEPS = 12, 34, 50
+GPUS, MODELS, STEPS = 12, 34, 50
 CASES, SAMPLES, NOISE = 50, 20, 0.03
 # The page of a history this many times as long must stay this small.
 LONGER, LARGEST_PAGE = 3, 25e6
@@ -45,8 +45,8 @@ class Cost(NamedTuple):
 
 def make_results(root: Path) -> None:
     generator = random.Random(0)
-    for card in range(CARDS):
-        folder = root / f"Card_{card}"
+    for gpu in range(GPUS):
+        folder = root / f"GPU_{gpu}"
         folder.mkdir(parents=True)
         (folder / "config.json").write_text('{"BATCH_SIZE": 12, "NUM_GPU": 1}')
         for case in (f"{p}_model_{m}" for p in ("half", "float", "double") for m in ("train", "inference")):
@@ -130,11 +130,11 @@ def published(scratch: Path, folder: Path | None, repeats: int) -> bool:
 
 def history(folder: Path, runs: int, repeats: int, other: Path | None) -> bool:
     make_history(folder, range(1, runs + 1))
-    ours, *theirs = measure(
+    candidate, *baselines = measure(
         f"{runs:,} runs of {CASES} cases", folder, repeats, (ROOT, other) if other else (ROOT,)
     )
-    for cost in theirs:
-        wall, cpu, memory, page = (mine / its for mine, its in zip(ours, cost, strict=True))
+    for cost in baselines:
+        wall, cpu, memory, page = (new / old for new, old in zip(candidate, cost, strict=True))
         print(f"over the other's: time {wall:.2f}, CPU time {cpu:.2f}, memory {memory:.2f}, page {page:.2f}")
     make_history(folder, range(runs + 1, LONGER * runs + 1))
     (longer,) = measure(f"{LONGER * runs:,} runs of {CASES} cases", folder, 1)

@@ -45,10 +45,7 @@ class Axis:
 
     def parse(self, value: Any, option: str) -> tuple[Any, ...]:
         assert self.read is not None
-        found: tuple[Any, ...] = (
-            values.several(self.read)(value, option) if self.many else (self.read(value, option),)
-        )
-        return found
+        return tuple(values.several(self.read)(value, option)) if self.many else (self.read(value, option),)
 
 
 _count, _choice = values.count, values.choice
@@ -114,7 +111,7 @@ _TABLE = (
     Axis("accumulate", _count, "N", "steps to each optimizer update", many=False, modes=("train",)),
     Axis(
         "protocol",
-        _choice(*(name for name, each in PROTOCOLS.items() if each.in_suites)),
+        _choice(*(name for name, protocol in PROTOCOLS.items() if protocol.in_suites)),
         many=False,
         phrase="{} protocol",
     ),

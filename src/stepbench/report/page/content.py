@@ -43,7 +43,7 @@ OPENINGS: dict[Question, tuple[str, ...]] = {
     "history": ("history", "verdicts", "pair"),
     "devices": ("score", "pair", "ranking"),
 }
-# The model that most readers know a figure for.
+# The model that most readers know the speed of.
 FAMILIAR_MODELS = ("resnet50", "timm:resnet50")
 WHISKERS = (
     "Throughput is over the whole time. Times are medians, or means under timm's protocol. "

@@ -38,7 +38,7 @@ class Header:
         was, options = self.options, strict(now.options)
         keys = [key for key in was | options if was.get(key) != options.get(key)]
         changes = [f"{key.replace('_', '-')} {was.get(key)} -> {options.get(key)}" for key in keys]
-        old, new = (wire.from_json(Environment, strict(each.environment)) for each in (self, now))
+        old, new = (wire.from_json(Environment, strict(side.environment)) for side in (self, now))
         changes += differences(old, new)
         parts = [key for key in ("devices", "threads", "packages") if getattr(old, key) != getattr(new, key)]
         return changes + [f"the machine's {key}" for key in parts]
@@ -46,11 +46,11 @@ class Header:
 
 def digests(paths: Iterable[str]) -> dict[str, str]:
     """Empty for a file that is not there."""
-    found = dict.fromkeys(paths, "")
-    for path in found:
+    by_path = dict.fromkeys(paths, "")
+    for path in by_path:
         with contextlib.suppress(OSError):
-            found[path] = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16]
-    return found
+            by_path[path] = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16]
+    return by_path
 
 
 class Journal:
@@ -79,10 +79,10 @@ class Journal:
         refusals = []
         for journal in _abandoned(folder):
             if not (changes := journal.header.changes(header)):
-                journal.stale = [
-                    n for n, each in journal.outcomes.items() if digests(each.sources) != each.sources
-                ]
-                journal.outcomes = {n: each for n, each in journal.outcomes.items() if n not in journal.stale}
+                for name, outcome in list(journal.outcomes.items()):
+                    if digests(outcome.sources) != outcome.sources:
+                        journal.stale.append(name)
+                        del journal.outcomes[name]
                 return journal
             journal.release()
             refusals.append(f"--resume: changed since the interrupted run: {', '.join(changes)}")

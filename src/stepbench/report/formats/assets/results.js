@@ -6,7 +6,7 @@ const numberColumn = (header, column) => ({
   value: (row) => valueOf(column, row),
 });
 
-function figureColumn(column) {
+function metricColumn(column) {
   const plainColumn = numberColumn(column.header.replace(/^>/, ""), column);
   if (!column.isPeak) return plainColumn;
   return { ...plainColumn, text: (row) => (results.doubtful[row] ? report.doubt[0] : "") + textOf(column, row) };
@@ -23,7 +23,7 @@ const RESULT_COLUMNS = [
   { header: "Device", text: deviceOf },
   { header: "Run", text: (row) => (report.runs.length > 1 ? runOf(row) : "") },
   { header: "Settings", text: (row) => caseOf(row).setting },
-  ...results.metrics.map(figureColumn),
+  ...results.metrics.map(metricColumn),
 ];
 
 function drawResults(parent, _, name) {
