@@ -39,7 +39,8 @@ def abort():
 def kill_xdist_worker():
     import psutil
 
-    psutil.Process().parent().parent().kill()
+    ours = ("boot.py", "reaper.py")
+    next(p for p in psutil.Process().parents() if not any(word.endswith(ours) for word in p.cmdline())).kill()
     time.sleep(600)
 
 

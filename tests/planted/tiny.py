@@ -23,6 +23,7 @@ def build(case):
             "model": case.model,
             "device": case.device,
             "pid": os.getpid(),
+            "xdist": os.environ.get("PYTEST_XDIST_WORKER"),
             "time": time.time(),
             "cores": sorted(os.sched_getaffinity(0)),
         }

@@ -188,6 +188,9 @@ def test_a_failing_run_does_not_replace_the_file_that_is_its_baseline(tmp_path):
     before = (tmp_path / "run.json").read_bytes()
     suite(tmp_path, *TINY, "--benchmark-compare=run.json", "--gate=5", **SLOW).expect(1)
     assert (tmp_path / "run.json").read_bytes() == before
+    accepting = ["--benchmark-compare=run.json", "--gate=5", "--accept"]
+    suite(tmp_path, *TINY, *accepting, **SLOW).expect(0)
+    assert read(tmp_path / "run.json").accepted
     assert read(tmp_path / "run.failed.json").measurements[0].median == pytest.approx(0.08)
 
 

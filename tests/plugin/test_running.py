@@ -4,6 +4,7 @@ import os
 import pty
 import subprocess
 import sys
+from statistics import fmean
 
 import pytest
 
@@ -39,7 +40,7 @@ def test_a_result_explains_itself(run):
     expected |= {"batch_size": 2, "unit": "samples/s", "parameters": 520, "threads": 1, "optimizer": "sgd"}
     assert info.items() >= expected.items()
     assert info["flops_per_step"] == 2 * (2 * 2 * 64 * 8)  # forward, and the weights' gradient
-    assert info["throughput"] == pytest.approx(2 / stats["median"])
+    assert info["throughput"] == pytest.approx(2 / stats["mean"])
     assert info["peak_memory_bytes"] > 0
     assert len(stats["data"]) == stats["rounds"] == 7
     assert min(stats["data"]) >= 0.003
@@ -120,15 +121,17 @@ def test_generation_is_one_prefill_and_the_rest_decode_steps(tmp_path):
     ]
     assert [each["items_per_step"] for each in (one, two, four)] == [2, 4, 8]
     assert one["generation"]["time_per_output_token"] is one["generation"]["decode_tokens_per_second"] is None
-    for generation in (two["generation"], four["generation"]):
+    for steps, saved in zip((1, 3), result.saved["benchmarks"][1:], strict=True):
+        generation, first = (
+            saved["extra_info"]["generation"],
+            fmean(saved["extra_info"]["first_token_seconds"]),
+        )
         assert generation["time_to_first_token"] >= 0.01
         assert generation["time_per_output_token"] >= 0.03
         assert generation["decode_tokens_per_second"] == pytest.approx(
-            2 / generation["time_per_output_token"]
+            2 * steps / (saved["stats"]["mean"] - first)
         )
-        assert generation["prefill_tokens_per_second"] == pytest.approx(
-            32 / generation["time_to_first_token"]
-        )
+        assert generation["prefill_tokens_per_second"] == pytest.approx(32 / first)
     assert "first token" in result.out
 
 

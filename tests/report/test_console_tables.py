@@ -85,7 +85,7 @@ def test_speed_ups_are_over_the_plain_twin():
         seconds=0.08, quantize="int8", info={"quantization": {"weight_bytes": 9}, "parameters": 1}
     )
     ranked = outcome(seconds=0.125, world_size=2, parallel="ddp", info={"ranks": {"devices": ["a", "b"]}})
-    found = words_of(results([outcome(), outcome("other", 1), compiled, quantised, ranked]))
+    found = words_of(results([outcome(), outcome("other", 1), compiled, quantised, ranked], verbose=True))
     assert {"2.00x", "1.25x", "80.0%"} <= set(found)
 
 

@@ -28,7 +28,7 @@ class Scope:
     deselected: Cases = field(default_factory=dict)
     plain: Collection[str] = ()
     """pytest-benchmark's own tests that will run."""
-    covers: Callable[[str, Case | None], bool] = lambda name, case: "::" not in name
+    covers: Callable[[str, Case | None], bool] = lambda name, case: bool(case) and "::" not in name
     """Whether the front end's own filters, such as `-k`, would keep a test of this name."""
     tests_of: Callable[[Checkout], tuple[Cases, list[str]]] = lambda _: ({}, [])
     """A commit's decorated tests, and the errors that may hide some."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -90,7 +91,8 @@ class Plan:
                 ),
                 "--against and --benchmark-compare are two baselines: give one": self.compare and is_ab,
                 "--accept needs --benchmark-autosave, to save the new baseline": (
-                    gate.accept and not (is_ab or self.outputs.save_as)
+                    gate.accept
+                    and not (is_ab or self.outputs.save_as or (self.baseline_file and self.outputs.json_path))
                 ),
                 "a gate cannot pass without timing: drop --benchmark-disable, --benchmark-skip or --setup-plan": (
                     gate.on and self.untimed
@@ -108,6 +110,17 @@ class Plan:
     @property
     def has_baseline(self) -> bool:
         return bool(self.compare) or self.against.is_ab
+
+    @property
+    def baseline_file(self) -> str | None:
+        return self.compare if isinstance(self.compare, str) and Path(self.compare).is_file() else None
+
+    @property
+    def accepting(self) -> str:
+        """The options to add, to get a change through the gate."""
+        if self.baseline_file:
+            return f"--accept --benchmark-json {shlex.quote(self.baseline_file)}"
+        return "--accept --benchmark-autosave" if self.compare and not self.outputs.save_as else "--accept"
 
     @cached_property
     def gate(self) -> Gate:

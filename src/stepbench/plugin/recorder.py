@@ -123,8 +123,7 @@ class Recorder:
         lines = summary(replace(run, outcomes=shown), result.plain, option.verbose > 0)
         last = self._unseen_gpus()
         if run.gate_failed and not result.is_empty:
-            saves = " --benchmark-autosave" * bool(self._plan.compare and not self._plan.outputs.save_as)
-            last.append(f"if this change is meant, add --accept{saves}")
+            last.append(f"if this change is meant, add {self._plan.accepting}")
         quiet = option.benchmark_quiet and not run.gate_failed
         terminalreporter.section("stepbench")
         for line in (*([] if quiet else lines), *map(one_line, result.messages), *last):

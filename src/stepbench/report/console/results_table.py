@@ -26,9 +26,11 @@ Columns = dict[str, Callable[[Measurement], str]]
 GROUPS = [group for group in dict.fromkeys(spec.group for spec in METRICS) if group]
 # What a user asks for by a mode or an option, and so is in the one table.
 ASKED_FOR = (
-    *(">first token", ">decode tokens/s", ">p50", ">p90", ">p99", ">per token p99"),
+    *(">p50", ">p90", ">p99", ">per token p99", ">first token", ">decode tokens/s"),
     *(">compile time", ">speed-up over eager", ">speed-up over float", ">error against float"),
 )
+# So many of those are shown even if a name must then take a line of its own.
+MOST_ASKED = 3
 
 
 def environment_line(environment: Environment | dict[str, Any]) -> str:
@@ -91,6 +93,7 @@ def _main(measured: list[Measurement]) -> Table:
             result.step_seconds if result.work.case.rules.uses_mean == mean else None
         )
 
+    by_group = {name: cell for group in GROUPS for name, cell in _group_columns(group, measured).items()}
     essential: Columns = {
         ">batch": lambda result: str(result.work.case.batch_size or UNKNOWN),
         ">length": lambda result: str(result.work.case.seq_len or UNKNOWN),
@@ -98,12 +101,9 @@ def _main(measured: list[Measurement]) -> Table:
         ">mean": step(mean=True),
         ">spread": lambda result: percent(result.spread),
         **HEADLINES,
-        **{
-            name: cell
-            for group in GROUPS
-            for name, cell in _group_columns(group, measured).items()
-            if name in ASKED_FOR
-        },
+    }
+    asked: Columns = {
+        **{name: by_group[name] for name in ASKED_FOR},
         ">scaling efficiency": lambda result: _efficiency(result, measured),
     }
     others: Columns = {
@@ -111,8 +111,9 @@ def _main(measured: list[Measurement]) -> Table:
         ">TFLOP/s": lambda result: figure(result.flops_per_second and result.flops_per_second / 1e12),
     }
     doubtful = any(result.metrics.peak_memory_bytes != result.metrics.trusted_peak for result in measured)
-    table = _table("case", essential | others, measured)
-    return replace(table, essential=len(essential) + 1, note=figures.DOUBT_NOTE * doubtful)
+    table = _table("case", essential | asked | others, measured)
+    kept = [place for place in table.filled if len(essential) < place <= len(essential | asked)][:MOST_ASKED]
+    return replace(table, essential=max(kept, default=len(essential)) + 1, note=figures.DOUBT_NOTE * doubtful)
 
 
 def _group_columns(group: str, measured: list[Measurement]) -> Columns:
