@@ -165,5 +165,5 @@ def _generation_charts(rows: list[Row], ranked: bool) -> list[Part]:
             setting, bars = speeds.model_bars(values, numbers.figure)
             if ranked:
                 bars = speeds.ranked_bars(values, numbers.figure, highest_first=metric.unit != "seconds")
-            charts.append(Bars(setting, AXES[metric.name], bars))
+            charts.append(Bars("" if charts else setting, AXES[metric.name], bars))
     return charts
