@@ -22,7 +22,7 @@ from stepbench.launch.ab.replay import replay
 from stepbench.launch.ab.sides import Sides
 from stepbench.launch.builds.commit import Checkout, Commit
 from stepbench.launch.missing import Cases, Expectation, Scope
-from stepbench.launch.plan import Plan, refuse
+from stepbench.launch.plan import Plan
 from stepbench.launch.task import Task
 from stepbench.store.runs.baselines import Baseline, Baselines
 from stepbench.verdict.evidence import Evidence
@@ -93,10 +93,8 @@ class SavedBaseline:
     def measure(self, task: Task, measure: Measure) -> Outcome:
         outcome = measure(task)
         baseline = self.comparator.baseline_of(outcome)
-        gate, evidence = (
-            self.comparator.gate_for(outcome, baseline),
-            self.comparator.evidence(outcome, baseline),
-        )
+        gate = self.comparator.gate_for(outcome, baseline)
+        evidence = self.comparator.evidence(outcome, baseline)
         if not (baseline and evidence.interval and gate.limits and not gate.accept):
             return gate.decide(evidence)
         decided = gate.decide(self._strengthened(task, evidence, baseline, gate, outputs=True))
@@ -135,13 +133,7 @@ class SavedBaseline:
         evidence, comparison = self.comparator.evidence(decided, anchor), decided.comparison
         if not (evidence.interval and comparison and comparison.ratio):
             return decided
-        earlier = baseline.measurement.comparison and baseline.measurement.comparison.since_accepted
-        if not earlier:  # the baseline was compared with the anchor itself, or by an older release
-            own = baseline.measurement.comparison
-            direct = own and own.baseline == anchor.label and own.ratio
-            earlier = direct or baseline.measurement.median / anchor.measurement.median
-        # The ratios since then multiply to a better estimate than two saved times give, if they were replayed.
-        total, gate = earlier * comparison.ratio, replace(gate, checks=(), fail_unsure=False)
+        total, gate = _since(anchor, baseline) * comparison.ratio, replace(gate, checks=(), fail_unsure=False)
         suspect = total > 1 + gate.threshold or evidence.interval.verdict(gate.threshold) == "slower"
         if suspect and gate.limit is not None:
             evidence = self._strengthened(task, evidence, anchor, gate, outputs=False)
@@ -164,7 +156,6 @@ class LiveBaseline:
         self.models: set[str] = set()
         self._cases: Cases = {}
         """A commit's own."""
-        self._errors: list[str] = []
 
     def check(self) -> None:
         """Builds the baseline if need be, and refuses one that cannot run the selection or could show nothing."""
@@ -188,13 +179,11 @@ class LiveBaseline:
     def select(self, scope: Scope, run: Run) -> None:
         present = sum(not preflight.absence(run.machine, case) for _, case in scope.cases.values())
         self._scope, self._gate = scope, replace(self._gate, cases=max(1, present))
-        timed = [name for name in scope.plain if self._gate.for_model(function_name(name)).needs_times]
-        refuse(
-            {
-                f"an A/B run cannot judge {name}, a plain pytest-benchmark test; add `-m stepbench`": True
-                for name in timed
-            }
-        )
+        for name in scope.plain:
+            if self._gate.for_model(function_name(name)).needs_times:
+                raise UsageError(
+                    f"an A/B run cannot judge {name}, a plain pytest-benchmark test; add `-m stepbench`"
+                )
 
     def missing(self, template: Task) -> Iterator[Outcome]:
         checkout, launcher = self._sides.get(self._options.build, self._options.variables)
@@ -261,6 +250,13 @@ class LiveBaseline:
                 ]
                 cases |= {case.name: (spec, case) for spec in specs for case in selection.cases_of(spec)}
         return cases
+
+
+def _since(anchor: Baseline, baseline: Baseline) -> float:
+    """The ratios since the anchor multiply to a better estimate than two saved times give, if they were replayed."""
+    own = baseline.measurement.comparison
+    known = own and (own.ratio if own.baseline == anchor.label else own.since_accepted)
+    return known or baseline.measurement.median / anchor.measurement.median
 
 
 def _is_checked_out(commit: Commit) -> bool:

@@ -116,7 +116,7 @@ class Sweep(contextlib.ExitStack):
             return
         if plan.has_baseline or plan.outputs.save_as or plan.outputs.json_path:
             refuse_stale_copies(spec for spec, _ in scope.cases.values())
-        if self.baseline and plan.gate.on:
+        if self.baseline and (plan.gate.on or plan.gate.accept):
             self._missing = list(self.baseline.missing(self._task(next(iter(scope.cases)))))
             own = [case.model for cases in (scope.cases, scope.deselected) for _, case in cases.values()]
             known = [*own, *map(function_name, scope.plain), *self.baseline.models, *(models or ())]

@@ -20,7 +20,7 @@ from stepbench.core.messages import lifetime
 from stepbench.core.results.run import FAILED_STATUSES, Outcome
 from stepbench.launch import preflight
 from stepbench.launch.missing import Cases
-from stepbench.launch.plan import Plan, refuse
+from stepbench.launch.plan import Plan
 from stepbench.launch.sweep import Sweep
 from stepbench.launch.workers.slots import Slot, Slots
 from stepbench.plugin import benchmark_adapter, functions, keywords, options, settings
@@ -105,18 +105,12 @@ class Runner:
     def select(self, collection: Collection) -> None:
         if not self.runs:
             return
-        ranked = [name for name, (_, case) in collection.cases.items() if case.has_ranks]
-        gated = [
-            name for name in collection.plain if self.plan.gate.for_model(function_name(name)).needs_times
-        ]
-        if self.processes:
-            refuse(
-                {
-                    f"{name} shares out the devices itself, so it cannot be run with -n": True
-                    for name in ranked
-                }
-            )
-            refuse({f"-n turns off the timing of {name}, so no gate could judge it": True for name in gated})
+        for name, (_, case) in collection.cases.items():
+            if self.processes and case.has_ranks:
+                raise UsageError(f"{name} shares out the devices itself, so it cannot be run with -n")
+        for name in collection.plain:
+            if self.processes and self.plan.gate.for_model(function_name(name)).needs_times:
+                raise UsageError(f"-n turns off the timing of {name}, so no gate could judge it")
         some_files = any(path.is_file() for path in settings.paths(self.config))
         models = list(self.catalog.models) if self.catalog else None if some_files else []
         self.sweep.select(collection.scope(self.config, self.catalog), models)

@@ -21,4 +21,5 @@ SELECTION = pytest.StashKey[Any]()
 
 
 def is_marked(item: pytest.Item) -> bool:
-    return isinstance(item, pytest.Function) and isinstance(getattr(item.function, MARK, None), dict)
+    """One in a `unittest.TestCase` gets no cases, and fails alone for lack of its argument."""
+    return hasattr(item, "callspec") and isinstance(getattr(item.function, MARK, None), dict)  # type: ignore[attr-defined]

@@ -87,7 +87,7 @@ def _savings(case: Case) -> Iterator[str]:
 def classify(error: BaseException, case: Case | None) -> CaseFailed:
     if isinstance(error, CaseFailed):
         return error
-    if isinstance(error, Skip):
+    if isinstance(error, Skip) or type(error).__name__ in ("Skipped", "SkipTest"):  # pytest's and unittest's
         return CaseFailed("skipped", str(error))
     if isinstance(error, UsageError):
         return Refused(str(error))

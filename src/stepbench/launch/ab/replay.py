@@ -112,9 +112,8 @@ def _combined(saved: Evidence, live: Evidence, gate: Gate) -> Evidence:
     kept = live.outcome.measurement if by_means else saved.outcome.measurement
     kept = replace(kept, setup=saved.outcome.measurement.setup)
     drift = live.details.baseline_median / (saved.baseline.mean if by_means else saved.baseline.median)
-    drift = (
-        min(drift, saved.interval.ratio / ratio) if not by_means else drift
-    )  # both of today's readings must show it
+    if not by_means:  # the candidate's own samples must show it too
+        drift = min(drift, saved.interval.ratio / ratio)
     details = replace(
         live.details,
         baseline=saved.details.baseline,

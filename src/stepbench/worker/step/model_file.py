@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import importlib.metadata
 import importlib.util
+import inspect
 import re
 import sys
 import sysconfig
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -63,13 +64,14 @@ def _import(spec: ModelSpec, name: str) -> types.ModuleType:
 
 
 def _function(file: types.ModuleType, spec: ModelSpec) -> Callable[[Case], Any]:
-    found: Any = file
+    owner = member = cast(Any, file)
     for name in spec.function.split("."):
-        found = getattr(
-            found() if isinstance(found, type) else found, name, None
-        )  # a method needs its object
-    if callable(found):
-        return found  # type: ignore[no-any-return]
+        owner = member() if isinstance(member, type) else member  # a method needs its object
+        member = getattr(owner, name, None)
+    if hasattr(member, MARK):
+        _set_up(file, owner, member)
+    if callable(member):
+        return member  # type: ignore[no-any-return]
     if spec.function == ModelSpec.function:
         raise CaseFailed(
             "error", f"{spec.path} has no build(case) function; start a helper file's name with _"
@@ -80,6 +82,19 @@ def _function(file: types.ModuleType, spec: ModelSpec) -> Callable[[Case], Any]:
         f"a worker cannot import {spec.function} from {spec.path}; write `def {name}(case):` at the top "
         "level of the file or of a class",
     )
+
+
+def _set_up(file: types.ModuleType, owner: Any, test: Any) -> None:
+    """The set-up functions that pytest would call before the test, each with its optional argument."""
+    own = (
+        [("setup_function", test)]
+        if owner is file
+        else [("setup_class", type(owner)), ("setup_method", test)]
+    )
+    for holder, name, argument in [(file, "setup_module", file), *((owner, *hook) for hook in own)]:
+        if hook := getattr(holder, name, None):
+            function = getattr(hook, "__func__", hook) if name == "setup_class" else hook
+            function(*[argument][: len(inspect.signature(function).parameters)])
 
 
 def describe(spec: ModelSpec) -> dict[str, Any]:
