@@ -23,12 +23,12 @@ sys.path.insert(0, str(SOURCE))
 from stepbench.catalog.selection import Selection  # noqa: E402
 from stepbench.core.cases.budget import Budget  # noqa: E402
 from stepbench.core.cases.case import Case  # noqa: E402
-from stepbench.launch.ab.abtest import ABTest  # noqa: E402
+from stepbench.launch.ab.pairs import Pairs  # noqa: E402
 from stepbench.launch.task import Task  # noqa: E402
 from stepbench.launch.tune.text import gain  # noqa: E402
 from stepbench.launch.workers.launcher import Launcher  # noqa: E402
 from stepbench.store.format.reader import read_run  # noqa: E402
-from stepbench.verdict.gate import Gate  # noqa: E402
+from stepbench.verdict import paired  # noqa: E402
 
 # With both layouts, 96 cases. Compiling each would take a sweep far longer, which would flatter the search.
 AXES = [
@@ -69,11 +69,8 @@ def main(model: str, axes: list[str], folder: Path) -> bool:
             if case == chosen:
                 print(f"  which is among the sweep's first {LEADERS}")
                 continue
-            gate = Gate.parse([f"{WITHIN:%}"])
-            test = ABTest("", gate, AB_SECONDS, check_outputs=False, is_verdict=False)
-            found = gate.decide(test.run(ours, replace(ours, case=case))).comparison
-            if not (found and found.ratio):
-                sys.exit(f"the A/B run against {described(case)} failed")
+            with Pairs(ours, replace(ours, case=case)) as pairs:
+                found = paired.sequential(pairs.take, AB_SECONDS, WITHIN).interval
             print(f"  its throughput over that of {described(case)}: {gain(found)}")
             ratios.append(1 / found.ratio)
     return min(ratios, default=1) >= 1 - WITHIN and tuning <= TIME_SHARE * sweeping

@@ -22,7 +22,7 @@ class FakeLauncher(Launcher):
                 "threads": 1,
                 "devices": [{"device": "cpu", "name": card}],
                 "variables": {},
-                "packages": {},
+                "packages": {"torch": "2.14.1"},
             },
             "compare_answer": {"error": 0.0, "problem": None, "unchecked": None},
             "operators": {},

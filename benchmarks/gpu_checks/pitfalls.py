@@ -8,7 +8,7 @@ from typing import Any
 from gpu_checks.rig import Lines, Rig, held, mebibytes, milliseconds, warning_kinds
 from stepbench import CaseFailed
 from stepbench.core.cases.protocol import OWN, ROCM
-from stepbench.launch.preflight import DEVICE_NODES, unseen_cards
+from stepbench.launch.preflight import DEVICE_NODES, unseen_gpus
 from stepbench.launch.workers.launcher import Launcher
 
 GENERATION: dict[str, Any] = {"precision": "fp16", "batch_size": 1, "seq_len": 64, "new_tokens": 16}
@@ -49,7 +49,7 @@ def gpus(rig: Rig) -> Lines:
     if not (rig.quick or rig.simulated):  # the fake GPU cannot be hidden
         with Launcher(variables={"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}) as blind:
             machine = blind.machine
-    said = unseen_cards(machine)
+    said = unseen_gpus(machine)
     nothing = f"nothing is said; is there no {' or '.join(map(str, DEVICE_NODES.values()))}?"
     yield rig.on_gpu(said, f"with the GPUs hidden: {'; '.join(said) or nothing}", "driver")
 

@@ -17,7 +17,7 @@ from stepbench.core import wire
 from stepbench.core.cases.budget import Budget
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.messages.job import Job
-from stepbench.launch.preflight import unseen_cards
+from stepbench.launch.preflight import unseen_gpus
 from stepbench.launch.task import Task
 from stepbench.launch.workers.launcher import Launcher
 from stepbench.launch.workers.process import ProcessWorker, Worker
@@ -72,7 +72,7 @@ class Rig:
         gpus = {each.device: each for each in machine.devices}
         if not device.startswith("cuda:") or device not in gpus:
             lack = f"torch {machine.pytorch_version} sees no CUDA or ROCm GPU called {device}"
-            raise UsageError("; ".join([f"{lack}, only {', '.join(gpus)}", *unseen_cards(machine)]))
+            raise UsageError("; ".join([f"{lack}, only {', '.join(gpus)}", *unseen_gpus(machine)]))
         self.gpu = gpus[device]
         self.simulated = self.gpu.name == "Fake GPU"
 

@@ -1,7 +1,7 @@
 """Starts a worker or a fork server in any interpreter, whether or not stepbench is installed there.
 
 The package is loaded by path. Putting its parent on sys.path instead could expose this environment's
-site-packages, and the other side of an A/B run would then time our torch against itself.
+site-packages, and the baseline of an A/B run would then time our torch against itself.
 """
 
 import importlib.util

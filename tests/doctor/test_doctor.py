@@ -203,13 +203,13 @@ def test_load(monkeypatch, percents, status):
 def test_a_gpu_that_torch_does_not_see(doctor, tmp_path, monkeypatch):
     monkeypatch.setattr(preflight, "DEVICE_NODES", {"AMD": tmp_path / "kfd"})
     cpu = [SeenDevice("cpu")]
-    assert preflight.unseen_cards(Environment(devices=cpu)) == []
+    assert preflight.unseen_gpus(Environment(devices=cpu)) == []
     (tmp_path / "kfd").touch()
     assert "not a ROCm build" in doctor(with_gpus(0), "--json")
-    assert "sees no card" not in doctor(with_gpus(1), "--json")
+    assert "sees no GPU" not in doctor(with_gpus(1), "--json")
     hidden = Environment(devices=cpu, hip_version="7.0", variables={"HIP_VISIBLE_DEVICES": ""})
-    assert preflight.unseen_cards(hidden)[0].endswith("check HIP_VISIBLE_DEVICES")
-    assert "too old for this torch's ROCm 7.0" in preflight.unseen_cards(Environment(hip_version="7.0"))[0]
+    assert preflight.unseen_gpus(hidden)[0].endswith("check HIP_VISIBLE_DEVICES")
+    assert "too old for this torch's ROCm 7.0" in preflight.unseen_gpus(Environment(hip_version="7.0"))[0]
 
 
 @pytest.mark.parametrize("flags", ["--device tpu", "--threads 0", "--threads 1,2", "--case-timeout soon"])

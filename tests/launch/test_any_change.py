@@ -121,7 +121,9 @@ class AnyChange(RuleBasedStateMachine):
 
     @rule(accept=st.sampled_from([False, False, False, True]))
     def night(self, accept):
-        failed = self.project.night(accept=accept).gate_failed
+        run = self.project.night(accept=accept)
+        failed = run.gate_failed
+        assert "other packages" not in repr(run.outcomes)  # or nothing would be replayed
         assert failed != (accept or (self.holds_to(self.accepted) and self.holds_to(self.passed)))
         if not failed:
             self.passed = self.running()

@@ -63,5 +63,5 @@ def _noise(machine: Environment, examined: list[devices.DeviceReport], threads: 
             findings += noise.of_gpu(device, rocm=bool(machine.hip_version))
     return [
         *findings,
-        *(Finding("unseen GPU", "warning", cause) for cause in preflight.unseen_cards(machine)),
+        *(Finding("unseen GPU", "warning", cause) for cause in preflight.unseen_gpus(machine)),
     ]

@@ -83,7 +83,7 @@ def main(args: argparse.Namespace) -> int:
             raise UsageError("a profile slows every later GPU step of its process, so drop --in-process")
         for _, case in cases.values() if args.profile or args.trace else ():
             check_output(_trace_path(args, case), Kind.TRACE)
-        for warning in preflight.unseen_cards(sweep.launcher.machine) if leader else ():
+        for warning in preflight.unseen_gpus(sweep.launcher.machine) if leader else ():
             progress.say(f"WARNING: {warning}")
         extras: list[str] = []
         measure = _as_rank if under_torchrun else partial(_supervised, replicates=plan.replicates)

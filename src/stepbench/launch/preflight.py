@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 DEVICE_NODES = {"AMD": Path("/dev/kfd"), "NVIDIA": Path("/dev/nvidiactl")}
 
 
-def unseen_cards(machine: Environment) -> list[str]:
+def unseen_gpus(machine: Environment) -> list[str]:
     """A sentence for each vendor whose driver is loaded here, if torch sees no GPU at all."""
     if any(each.device != "cpu" for each in machine.devices):
         return []
     return [
-        f"an {vendor} GPU's driver is loaded, but torch {machine.pytorch_version} sees no card: "
+        f"an {vendor} GPU's driver is loaded, but torch {machine.pytorch_version} sees no GPU: "
         f"{_why_unseen(vendor, node, machine)}"
         for vendor, node in DEVICE_NODES.items()
         if os.path.exists(node)  # noqa: PTH110 - Path.exists raises where it may not look
@@ -76,5 +76,5 @@ def check_device(name: str, machine: Environment) -> None:
         raise UsageError(f"--device {name}: {torch} is not a ROCm build")
     if not machine.from_device(device):
         seen = ", ".join(each.device for each in machine.devices)
-        causes = "".join(f"; {each}" for each in unseen_cards(machine))
+        causes = "".join(f"; {each}" for each in unseen_gpus(machine))
         raise UsageError(f"--device {name}: {torch} sees no such device, only {seen}{causes}")

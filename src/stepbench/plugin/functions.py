@@ -87,7 +87,7 @@ def _spec(test: Any) -> ModelSpec:
 
 
 def _is_the_projects(folder: Path) -> bool:
-    """A virtual environment often lies in the project, and the other side of an A/B run must not see ours."""
+    """A virtual environment often lies in the project, and the baseline of an A/B run must not see ours."""
     return not re.search("(site|dist)-packages", str(folder)) and not folder.is_relative_to(sys.prefix)
 
 

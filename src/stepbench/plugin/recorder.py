@@ -159,7 +159,7 @@ class Recorder:
         """Unless the user chose the devices, a gate would then pass on the CPU alone."""
         if not self._runner.runs or self._plan.selection.devices:
             return []
-        return [f"WARNING: {why}" for why in preflight.unseen_cards(self._sweep.launcher.machine)]
+        return [f"WARNING: {why}" for why in preflight.unseen_gpus(self._sweep.launcher.machine)]
 
     def _finish(self) -> Result:
         config, timed = (

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     if case.device_type == "cpu":
         over = ", over gloo" if placement.members else ""
         summary.note("WARNING", f"torch sees no CUDA or ROCm GPU, so this runs on the CPU{over}")
-        for warning in preflight.unseen_cards(launcher.machine):
+        for warning in preflight.unseen_gpus(launcher.machine):
             summary.note("WARNING", warning)
     task = Task(launcher, request.spec, case, request.budget)
     traces, on_gpu = request.files.traces(placement.ranks), case.device_type == "cuda"

@@ -52,8 +52,6 @@ class ABTest:
     check_outputs: bool = True
     target: BuildTarget | None = None
     """What the baseline runs, where its build has a say in that."""
-    is_verdict: bool = True
-    """False where it only ranks two settings: their work may differ, and no time goes into explaining a loss."""
 
     def run(self, candidate: Task, baseline: Task, earlier: Outcome | None = None) -> Evidence:
         """`earlier` is a result of the candidate's, which serves if the baseline does not run."""
@@ -93,7 +91,7 @@ class ABTest:
 
         gate = self.gate
         seconds = self.seconds if gate.needs_times else 0
-        insist = gate.limit is not None and self.is_verdict and not gate.accept
+        insist = gate.limit is not None and not gate.accept
         estimate = paired.sequential(take, seconds, gate.threshold, gate.cases, self.least_pairs, insist)
         return self._with_times(checked[0], pairs, estimate)
 
@@ -101,7 +99,7 @@ class ABTest:
         """Do the sides do the same work, and give the same answer? What is accepted is still timed."""
         new, old = pairs.timed(CANDIDATE), pairs.timed(BASELINE)
         outcome = Outcome(new.name, "measured", measurement=new)
-        changed = changed_work(new, old, _intended(*pairs.tasks)) if self.is_verdict else None
+        changed = changed_work(new, old, _intended(*pairs.tasks))
         if changed and not self.gate.accept:
             raise Incomparable(changed, replace(outcome, measurement=pairs.merged(CANDIDATE)))
         answer = diagnostics.check_answer(pairs) if self.check_outputs else diagnostics.NOT_ASKED
@@ -115,7 +113,7 @@ class ABTest:
         interval = estimate.interval
         operators: list[OperatorChange] = []
         profiled: list[str] = []
-        if interval.verdict(self.gate.threshold) == "slower" and self.is_verdict:
+        if interval.verdict(self.gate.threshold) == "slower":
             timed = pairs.timed(CANDIDATE)
             step = timed.mean if estimate.by_totals else timed.median
             operators, profiled = diagnostics.profile(pairs, step, interval.ratio, estimate.by_totals)

@@ -30,7 +30,7 @@ LONG_PAIR = ((LONG_STEPS, 5.0), (48, 10.0))
 SLOW_SECONDS = 7.5
 # A block has 1 to this many samples, so that no rhythm of the code's can keep in step with the blocks.
 MOST_SAMPLES = 3
-# CUDA's words for a card in exclusive-process mode that another process holds.
+# CUDA's words for a GPU in exclusive-process mode that another process holds.
 EXCLUSIVE = "busy or unavailable"
 NO_ROOM = "both sides do not fit in memory at once"
 CHANCE: random.Random = random.SystemRandom()

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from stepbench.core.results.comparison import Comparison
 from stepbench.launch.tune.space import Setting
 from stepbench.report.numbers import counted
 from stepbench.verdict.intervals import Interval
@@ -32,9 +31,8 @@ def words(values: Mapping[str, Any]) -> str:
     return ", ".join(word(name, value) for name, value in values.items())
 
 
-def gain(comparison: Interval | Comparison) -> str:
+def gain(comparison: Interval) -> str:
     """Of throughput, to the digit that its interval leaves in doubt. The ends are rounded outwards."""
-    assert comparison.ratio and comparison.low and comparison.high
     ratio, low, high = 1 / comparison.ratio, 1 / comparison.high, 1 / comparison.low
     for decimals in range(MOST_DECIMALS + 1):
         scale = 10**decimals

@@ -82,8 +82,8 @@ def _now(outcome: Outcome) -> str:
     result, case = outcome.measurement, outcome.comparison
     if not result or outcome.status != "measured":
         return outcome.status
-    judged = case and case.ratio and case.baseline_median and case.ratio * case.baseline_median
-    return duration(judged or result.step_seconds)
+    compared = case and case.ratio and case.baseline_median and case.ratio * case.baseline_median
+    return duration(compared or result.step_seconds)
 
 
 def _notes(compared: Compared, detailed: Compared) -> list[str]:
