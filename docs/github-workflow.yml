@@ -15,16 +15,20 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 2
-          submodules: true
 
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
           cache: pip
 
+      # Set the repository's variable STEPBENCH_REPOSITORY to the address of your copy of stepbench.
+      # Your own project must be editable, so that its tree is what runs.
       - name: Install
-        # Your project must be editable, so that the tree is what runs. stepbench comes from a clone, here a submodule.
-        run: pip install -e . ./third_party/stepbench
+        env:
+          STEPBENCH_REPOSITORY: ${{ vars.STEPBENCH_REPOSITORY }}
+        run: |
+          git clone --depth 1 "$STEPBENCH_REPOSITORY" "$RUNNER_TEMP/stepbench"
+          pip install -e . "$RUNNER_TEMP/stepbench"
 
       - name: Time the pull request against its base
         run: >-

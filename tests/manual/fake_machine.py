@@ -18,7 +18,12 @@ def diagnose(job):
     return {"metrics": {"counts": {"operators": operators, "peak_tensor_bytes": 1024, "waits": 0}}}
 
 
-fake = FakeLauncher(diagnose=diagnose)
+def info(case):
+    """What tuning bounds."""
+    return {"resident_bytes": 2**20, "latency_seconds": [0.01] * 459 if case.latency else None}
+
+
+fake = FakeLauncher(info=info, diagnose=diagnose, describe=lambda spec: spec)
 fake.answers["environment"]["devices"].append({"device": "cuda:0", "name": fake.card})
 Launcher.start = lambda self: None
 Launcher._new_worker = lambda self, *_: FakeWorker(fake)
