@@ -31,7 +31,7 @@ def build(case):
     return Model(Probe(4, 4), (torch.ones(case.batch_size, 4),), loss=torch.sum)
 """
 # The planted model `kernels` launches 20, and each takes this much longer once a profile has run.
-PROFILED_US, PROFILED_STEP_SECONDS = 10_000, 0.2
+PROFILED_US, PROFILED_STEP_SECONDS = 10_000, 0.195
 ON_GPU = ["kernels", f"--models-dir={PLANTED}", "--device=cuda", "--max-time=0", "-o", "run.json"]
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=1"]
 
@@ -139,7 +139,7 @@ from stepbench.worker.counting import profiler
 runner = bench("kernels", device="cuda", latency=True)
 assert min(runner.finish(runner.samples([1, 1])).metrics.latency_seconds) < {PROFILED_STEP_SECONDS}
 profiler.operators(runner.workload, 1)
-assert sum(profiler.phases(runner.workload, 1).values()) >= 0.99 * {PROFILED_STEP_SECONDS}
+assert sum(profiler.phases(runner.workload, 1).values()) >= {PROFILED_STEP_SECONDS}
 try:
     runner.samples([1])
 except UsageError as refusal:

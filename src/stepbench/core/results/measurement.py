@@ -23,7 +23,7 @@ class Setup:
     device_index: int | None = None
     device_name: str | None = None
     device_hardware: str | None = None
-    """A GPU's architecture, compute units and memory, since many AMD cards share one name."""
+    """A GPU's architecture, compute units and memory, since many AMD GPUs share one name."""
     runtime: str | None = None
     domain: str | None = None
     libraries: dict[str, str | None] = field(default_factory=dict)

@@ -108,7 +108,7 @@ class BenchmarkRunner:
         if case.mode == "generate":
             self._metrics["first_token_seconds"] = self._first_tokens(samples)
         if case.latency and self.budget.counts and "latency_seconds" not in self._metrics:
-            # A turn's first step finds the caches cold, which would be the tail. So these are in one run.
+            # A block's first step finds the caches cold, which would be the tail. So these are in one run.
             self._sampler.take(self._multiple)
             self._sampler.restart()
             sampling.collect(self._sampler.take, self._sampling_budget(), self._multiple)
