@@ -43,13 +43,13 @@ def run(
     resume: bool = False,
     **options: Any,
 ) -> list[Measurement]:
-    """Measure the selected cases, outcome in a fresh process.
+    """Measure the selected cases, each in a fresh process.
 
     Further options are a suite file's keys (mode, device, precision, batch_size, backend, params, models_dir and
     the other axes), `suite`, and those of `stepbench run` with underscores (against_env, against_args,
     against_time, no_check_outputs, fail_unsure, case_timeout).
 
-    `compare` names a saved run, or is True for the latest good ones in .benchmarks. With that or an A/B run, outcome
+    `compare` names a saved run, or is True for the latest good ones in .benchmarks. With that or an A/B run, each
     result has its `comparison`. Cases that cannot run here are left out. If a case fails, or a `gate` that you
     gave, `CaseFailed` is raised after the rest have run.
     """
@@ -96,7 +96,7 @@ def compare(
     from stepbench.verdict.saved import compare_runs
 
     chosen = Gate.parse(values.listed(gate), fail_unsure=fail_unsure)
-    before, after = (one_run(outcome, batch_size, strict=chosen.on)[0] for outcome in (old, new))
+    before, after = (one_run(side, batch_size, strict=chosen.on)[0] for side in (old, new))
     result = compare_runs(before, after, chosen)
     whole = result.overall.failures if result.overall else []
     return [

@@ -12,6 +12,8 @@ PIP = """
 import os, sys
 if "install" in sys.argv:
     open(os.environ["PIP_LOG"], "a").write(" ".join(sys.argv[1:]))
+    if "HAS_PYTEST" not in os.environ:
+        os.close(os.open(sys.prefix + "/bin/pytest", os.O_CREAT, 0o755))
     sys.exit(int(os.environ.get("PIP_EXIT", 0)))
 """
 # The user's Python, which is itself a virtual environment that is not active. ensurepip would take seconds.
@@ -72,3 +74,7 @@ def test_a_torch_that_does_not_suit_is_not_replaced(setup, tmp_path):
     done, _ = setup("pass", PIP_EXIT=1)
     assert (done.returncode, done.stdout) == (1, "") and "torch==2.9.1+rocm6.4 was kept" in done.stderr
     assert not (tmp_path / "checkout/.venv/.stepbench-dev").exists()
+
+
+def test_the_environment_gets_a_pytest_command_although_the_users_python_has_pytest(setup):
+    assert setup("pass", HAS_PYTEST=1)[1].endswith("--ignore-installed --no-deps pytest")

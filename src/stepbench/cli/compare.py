@@ -14,9 +14,9 @@ from stepbench.report import blocks
 from stepbench.report.console import comparison_table
 from stepbench.report.console.answer import answer
 from stepbench.report.escape import markdown, one_line
+from stepbench.store.anonymiser import Anonymiser
 from stepbench.store.runs.named import one_run
 from stepbench.store.runs.storage import DEFAULT_STORAGE
-from stepbench.store.share import anonymiser_for
 from stepbench.verdict.gate import Gate
 from stepbench.verdict.saved import compare_runs
 from stepbench.verdict.score import score
@@ -25,7 +25,7 @@ from stepbench.verdict.score import score
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("old", metavar="OLD", help="the baseline: a saved run, its number, or another tool's results")
-    add("new", metavar="NEW")
+    add("new", metavar="NEW", help="the run to hold against it, named in the same ways")
     options.declare(add, ["gate", "fail_unsure"])
     add(
         "-k", dest="keyword", metavar="EXPRESSION", default="", help="keep the cases that match, as in pytest"
@@ -45,7 +45,7 @@ def main(args: argparse.Namespace) -> int:
     old, new = (replace(run, outcomes=list(filter(keeps, run.outcomes))) for run in (old, new))
     run = compare_runs(old, new, gate)
     if args.markdown:
-        run = anonymiser_for([old, new]).run(run)
+        run = Anonymiser([old, new]).run(run)
     broken = [
         outcome for outcome in run.outcomes if outcome.status in FAILED_STATUSES and not outcome.comparison
     ]

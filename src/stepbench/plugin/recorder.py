@@ -122,7 +122,7 @@ class Recorder:
         shown = [o for o in run.outcomes if o.comparison or not (listed and o.status in FAILED_STATUSES)]
         lines = summary(replace(run, outcomes=shown), result.plain, option.verbose > 0)
         last = self._unseen_gpus()
-        if run.gate_failed and not result.is_empty:
+        if run.gate_failed and any(outcome.comparison for outcome in (*run.outcomes, *result.plain)):
             last.append(f"if this change is meant, add {self._plan.accepting}")
         quiet = option.benchmark_quiet and not run.gate_failed
         terminalreporter.section("stepbench")

@@ -18,7 +18,7 @@ from stepbench.verdict.limits import EVERY_MODEL, TIME, Check, Limit, applying
 
 DEFAULT_THRESHOLD = 0.05
 NOTHING_TO_COMPARE = "nothing to compare: no selected case has a baseline on this device"
-# The size of a leak is a noisy figure, so one that the baseline has too must have grown this many times.
+# The size of a leak is noisy, so one that the baseline has too must have grown this many times.
 LEAK_GROWTH = 2
 
 
@@ -136,7 +136,7 @@ class Gate:
             if now is None or before is None:
                 side = "this run" if now is None else "the baseline"
                 lacks = "both sides lack" if now is before else f"{side} lacks"
-                yield f"the gate on {limit.metric} cannot pass: {lacks} that figure"
+                yield f"the gate on {limit.metric} cannot pass: {lacks} that metric"
             elif limit.is_sampled:
                 first_tokens = _first_tokens(new, old, evidence.details.method != "saved", self.cases)
                 yield from (f"first token: {why}" for why in self._slower(evidence, first_tokens, limit))

@@ -15,7 +15,7 @@ from stepbench.verdict import intervals
 from stepbench.verdict.intervals import Interval
 
 Rounds = Sequence[tuple[float, float]]
-"""Our time and baseline, for samples that were taken side by side."""
+"""The candidate's time and the baseline's, for samples that were taken side by side."""
 
 # A sample this many times its own side's lower quartile was stalled, as when another program takes a core.
 STALL = 1.5

@@ -40,6 +40,8 @@ def work(requests: TextIO, replies: TextIO) -> NoReturn:
         except BaseException as error:  # a model's sys.exit() is its own failure
             failure = failures.classify(error, session.case)
             reply = json.dumps({"failure": failures.encode(failure)})
+        if (coverage := sys.modules.get("coverage")) and (measuring := coverage.Coverage.current()):
+            measuring.save()  # a worker is killed, so it cannot save at its exit
         print(reply, file=replies, flush=True)
 
 

@@ -140,7 +140,7 @@ def _efficiency(result: Measurement, measured: list[Measurement]) -> str:
 
 
 def _speed_up(result: Measurement, measured: list[Measurement], **axes: Any) -> float | None:
-    """Over the case that differs from `each` only in having these values."""
+    """Over the case that differs from `result` only in having these values."""
     following = ("items_per_step", "parameters", *(["parallel"] if "world_size" in axes else []))
     wanted = result.work.changed(**axes).without(*following)
     twins = [
