@@ -220,6 +220,19 @@ def test_millions_of_samples_of_a_plain_test_open(scratch):
     scratch.unlink()
 
 
+@pytest.mark.parametrize("emoji", ["\U0001f600", "\\ud83d\\ude00"])
+def test_text_with_an_emoji_counts_toward_the_limit_and_samples_beside_it_do_not(scratch, monkeypatch, emoji):
+    monkeypatch.setattr("stepbench.store.files.MAX_VALUES", 1000)
+    samples = ",".join(["1.0132789611816406e-06"] * 800)
+    document = f'{{"benchmarks": [{{"name": "NAME", "stats": {{"data": [{samples}]}}}}]}}'
+    for name in (emoji, "a" * 2000):
+        scratch.write_bytes(document.replace("NAME", name).encode())
+        assert len(read(scratch).measurements[0].samples) == 800
+    scratch.write_bytes(document.replace("NAME", emoji + "a" * 2000).encode())
+    with pytest.raises(UsageError, match="more than the limit"):
+        read(scratch)
+
+
 def test_a_report_does_not_keep_the_baselines_samples(scratch):
     comparison = Comparison("same", 1.0, baseline_samples=[[0.1, 0.2]])
     run = reopened(scratch, Run([measured("a", 0.1, comparison=comparison)]))

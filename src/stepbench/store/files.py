@@ -74,7 +74,7 @@ def read_json(path: Path) -> Any:
     if len(data) > MAX_VALUES // 10 and _weight(data) > MAX_VALUES:
         raise UsageError(
             f"{path}: holds more than the limit of {MAX_VALUES:,} values, "
-            "where a key or a text counts as 2 more, and a list or an object as 8"
+            "where a key or a text counts as 2 more, and a list or an object as 8, and text with emoji by its length"
         )
     try:
         document = json.loads(data, parse_constant=lambda _: None)
