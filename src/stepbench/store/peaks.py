@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import Struct
@@ -22,18 +22,13 @@ class _Device(Struct):
     matmul_flops_per_second: dict[str, Positive | None] | None = None
 
 
-class _Report(Struct):
-    devices: list[_Device]
-
-
-@dataclass(frozen=True)
-class Peaks:
+class Peaks(Struct):
     devices: list[_Device]
 
     @classmethod
     def read(cls, path: Path) -> Peaks:
         try:
-            return cls(checked(read_json(path), _Report).devices)
+            return checked(read_json(path), cls)
         except Mismatch as error:
             raise UsageError(f"{path}: not a file from `stepbench doctor --json`: {error}") from None
 

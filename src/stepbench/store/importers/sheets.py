@@ -17,8 +17,6 @@ from stepbench.core.errors import UsageError
 from stepbench.store.files import read_text
 from stepbench.store.importers.imported import check_count
 
-# Opens a CSV however a spreadsheet saved it: any usual delimiter and line ending.
-
 MAX_COLUMNS = 20_000
 # timm's files have 1,500 rows of 10 cells, and pytorch-gpu-benchmark's 50 of 70.
 MAX_CELLS = 1_000_000
