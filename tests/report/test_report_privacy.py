@@ -3,9 +3,9 @@ import json
 import pytest
 
 from report_samples import result, run_command, saved_run
+from stepbench.store.anonymiser import Anonymiser
 from stepbench.store.format import extra_info
 from stepbench.store.format.reader import read_run
-from stepbench.store.share import anonymiser_for
 
 SECRETS = ("zaphod", "heartofgold", "magrathea", "/home/", "towels")
 
@@ -83,7 +83,7 @@ def test_a_host_named_like_a_result_changes_no_result(tmp_path, host):
 )
 def test_paths_and_addresses(text, expected, monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "workbench")
-    assert anonymiser_for([]).text(text) == expected
+    assert Anonymiser([]).text(text) == expected
 
 
 def test_one_runs_host_changes_nothing_of_anothers(tmp_path):
@@ -93,7 +93,7 @@ def test_one_runs_host_changes_nothing_of_anothers(tmp_path):
         for node in ("Desktop", "den")
         for machine in [{"node": node, "release": "6.6.28-desktop-1", "driver_version": "32.0.15.61"}]
     ]
-    first, second = map(anonymiser_for(runs).run, runs)
+    first, second = map(Anonymiser(runs).run, runs)
     assert [run.machine.node for run in (first, second)] == ["<host1>", "<host2>"]
     assert first.machine.versions == second.machine.versions == runs[0].machine.versions
     assert [run.outcomes[1].reason for run in (first, second)] == ["the <host1> took the GPU", failed[0][2]]

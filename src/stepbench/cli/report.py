@@ -78,7 +78,7 @@ def main(args: argparse.Namespace) -> int:
     for path in (*files, *filter(None, [args.tensorboard])):
         print(one_line(f"wrote {path} ({report.summary})"), file=sys.stderr)
     if not files and not args.tensorboard:
-        _print(report)
+        print(text.terminal(report))
     return 0
 
 
@@ -139,8 +139,3 @@ def _rendered(kind: Kind, read: Sources, report: Report) -> bytes:
         Kind.TORCHBENCH: exports.torchbench,
         Kind.GITHUB_BENCHMARK: exports.github_benchmark,
     }[kind](report)
-
-
-def _print(report: Report) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.terminal(report).encode(encoding, "replace").decode(encoding))
