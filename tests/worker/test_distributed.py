@@ -48,7 +48,7 @@ def test_throughput_is_overall_and_the_weights_stay_equal(sweep):
     info = benchmark["extra_info"]
     assert (info["world_size"], info["batch_size"], info["ranks"]["weights_equal"]) == (2, 2, True)
     assert info["throughput"] == pytest.approx(4 / benchmark["stats"]["mean"])
-    efficiency = sweep.benchmarks[name("tiny", 1)]["stats"]["median"] / benchmark["stats"]["median"]
+    efficiency = sweep.benchmarks[name("tiny", 1)]["stats"]["mean"] / benchmark["stats"]["mean"]
     assert "scaling efficiency" in sweep.out
     assert f"{efficiency:.1%}" in sweep.out
 
