@@ -114,7 +114,7 @@ def _bare(rig: Rig, spec: ModelSpec, case: Case, result: Measurement) -> wire.Js
 
 
 def _compared(rig: Rig, name: str, result: Measurement, bare: wire.Json) -> Lines:
-    peak, busy = result.metrics.trusted_peak, result.metrics.device_busy
+    peak, busy = result.metrics.peak_memory_bytes, result.metrics.device_busy
     share, ratio = (peak or 0) / bare["peak"], result.median / bare["seconds"]
     memory = f"peak {mebibytes(peak)} against {mebibytes(bare['peak'])} ({share - 1:+.1%})"
     yield held(abs(share - 1) <= MEMORY_TOLERANCE, f"{name}: {memory}")

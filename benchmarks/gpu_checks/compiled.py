@@ -53,8 +53,8 @@ def _graphs(rig: Rig, case: Case, least_peak: int = 0) -> Lines:
     kinds = warning_kinds(result)
     replayed = launches >= (case.new_tokens or 1) and "graphs-skipped" not in kinds
     yield rig.on_gpu(replayed, f"{launches:g} graph launches a step; warnings: {kinds}", "CUDA graphs")
-    peak = result.metrics.trusted_peak
-    text = f"peak {mebibytes(peak)} against eager's {mebibytes(eager.metrics.trusted_peak)}"
+    peak = result.metrics.peak_memory_bytes
+    text = f"peak {mebibytes(peak)} against eager's {mebibytes(eager.metrics.peak_memory_bytes)}"
     if least_peak:  # a replay allocates nothing, so a naive peak would be the weights and inputs alone
         yield rig.on_gpu(peak is None or peak >= least_peak, text, "CUDA graphs")
 

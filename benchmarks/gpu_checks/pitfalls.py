@@ -93,7 +93,7 @@ def out_of_memory(rig: Rig) -> Lines:
     else:
         yield held(False, "16 TiB of output did not run out of memory")
     case = rig.case()
-    peak = rig.measure(case, budget=rig.budget(0, counts=False)).metrics.trusted_peak
+    peak = rig.measure(case, budget=rig.budget(0, counts=False)).metrics.peak_memory_bytes
     least = 6 * activation_bytes(case.batch_size)  # each of three stages keeps two for the backward pass
     yield held(
         (peak or 0) >= least,

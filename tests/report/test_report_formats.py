@@ -17,7 +17,7 @@ from report_samples import card_folder, result, run_command, saved_run
 from stepbench.core.errors import UsageError
 from stepbench.core.results.metrics import METRICS
 from stepbench.report import escape
-from stepbench.report.figures import export_name
+from stepbench.report.numbers import export_name
 from stepbench.store.sources import read_sources
 
 PIECES = [*"|\\`*_[]()<>&!#~$:;=+-@\"', \n\t1a", "http://a.b", "&amp;", "<b>", "](x)", "\x1b[2J"]
@@ -110,19 +110,19 @@ def test_torchbench_metrics_can_be_read_back(tmp_path, run):
     assert [m.median for m in read_sources([tmp_path / "metrics.json"]).runs[0].measurements] == [0.1, 0.05]
 
 
-def test_every_figure_reaches_each_listing_and_export(tmp_path):
+def test_every_metric_reaches_each_listing_and_export(tmp_path):
     info = {"memory_method": 2}
-    for number, figure in enumerate(METRICS, 1):
-        (info.setdefault(figure.group, {}) if figure.group else info)[figure.name] = number
+    for number, metric in enumerate(METRICS, 1):
+        (info.setdefault(metric.group, {}) if metric.group else info)[metric.name] = number
     path = saved_run(tmp_path / "run.json", [result(info=info)])
     run_command(path, "-o", tmp_path / "out.csv", "-o", tmp_path / "out.html", "-o", tmp_path / "out.md")
     (line,) = csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text()))
-    for number, figure in enumerate(METRICS, 1):
-        assert float(line[export_name(figure)]) == number * (1000 if figure.unit == "seconds" else 1)
+    for number, metric in enumerate(METRICS, 1):
+        assert float(line[export_name(metric)]) == number * (1000 if metric.unit == "seconds" else 1)
     assert len(set(map(export_name, METRICS))) == len(METRICS)
     for name in ("out.html", "out.md"):
         text = (tmp_path / name).read_text().lower()
-        assert [figure.label for figure in METRICS if figure.label.lower() not in text] == []
+        assert [metric.label for metric in METRICS if metric.label.lower() not in text] == []
 
 
 def test_the_csv_keeps_its_released_columns_in_their_places(tmp_path, run):
@@ -151,6 +151,10 @@ def test_github_action_benchmark_gets_the_median_and_a_trusted_peak(tmp_path, ca
     ]
     run_command(path)
     assert re.findall(r"\S+ MiB", capsys.readouterr().out) == ["300 MiB", "<=900 MiB"]
+    run_command(path, "-o", tmp_path / "out.csv")
+    lines = csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text()))
+    peaks = [(int(line["peak_memory_bytes"]) >> 20, line["peak_memory_may_be_too_high"]) for line in lines]
+    assert peaks == [(300, ""), (900, "True")]
 
 
 def test_tensorboard_steps_follow_the_dates(tmp_path, run):

@@ -61,6 +61,7 @@ def test_a_released_run_opens_whole(name):
     for entry, measurement in zip(saved["benchmarks"], run.measurements, strict=True):
         info, comparison = entry["extra_info"], entry["extra_info"].pop("comparison", None) or {}
         assert (measurement.samples, measurement.work.unknowns) == (entry["stats"]["data"], [])
+        info["peak_memory_bound_bytes"] = info.pop("peak_memory_bytes")  # all were measured on a CPU
         assert holds(extra_info.of(measurement), info)
         assert len(measurement.processes) == len(info["process_samples"])
         for key in comparison.keys() - {"environment", "code_ratio", "margin"}:
@@ -148,6 +149,18 @@ def test_an_older_run_under_torchrun_opens(scratch):
     info["warmup"] = info["warmup"][0]
     scratch.write_text(json.dumps(document))
     assert extra_info.of(read(scratch).measurements[0])["warmup"] == [info["warmup"]]
+
+
+@pytest.mark.parametrize(
+    ("method", "resident", "peaks"),
+    [(None, None, (None, 100)), (2, 500, (None, 100)), (2, None, (100, None)), (3, 500, (100, None))],
+)
+def test_an_older_peak_is_an_upper_bound(scratch, method, resident, peaks):
+    run = Run([measured("a", 0.1, peak_memory_bytes=100, memory_method=method, resident_bytes=resident)])
+    for _ in range(2):  # also once it has been saved again
+        run = reopened(scratch, run)
+        metrics = run.measurements[0].metrics
+        assert (metrics.peak_memory_bytes, metrics.peak_memory_bound_bytes) == peaks
 
 
 def test_the_verdicts_and_the_commit_come_back(scratch):

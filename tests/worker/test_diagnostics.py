@@ -107,7 +107,7 @@ def test_peak_memory_on_a_cpu_is_a_bare_processs_under_either_allocator(launcher
     )
     bare = json.loads(replies.splitlines()[-1])["peak"]
     for task in tasks:
-        assert task.measure().metrics.trusted_peak == pytest.approx(bare, rel=0.1)
+        assert task.measure().metrics.peak_memory_bytes == pytest.approx(bare, rel=0.1)
 
 
 @needs_fake_gpu

@@ -90,8 +90,8 @@ def test_peak_memory_is_a_bare_loops_whatever_the_number_of_samples(instant_kern
         assert (len(few.samples), len(many.samples)) == (3, 12)
         # A cached block is given out whole if under 1 MiB would be left, so earlier allocations move the peak.
         close = pytest.approx(peak, rel=0.02, abs=4 * 2**20)
-        assert few.metrics.trusted_peak == close, few.name
-        assert many.metrics.trusted_peak == close, many.name
+        assert few.metrics.peak_memory_bytes == close, few.name
+        assert many.metrics.peak_memory_bytes == close, many.name
         # The allocator also holds cuBLAS's workspaces.
         assert 0.9 * peak - 2**25 < few.metrics.counts.peak_tensor_bytes <= peak, few.name
         assert few.metrics.leak_bytes_per_step == many.metrics.leak_bytes_per_step == 0, few.name

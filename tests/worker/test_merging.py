@@ -47,13 +47,6 @@ def test_flops_are_those_of_all_ranks():
     )
 
 
-@pytest.mark.parametrize(
-    ("method", "resident", "trusted"), [(None, None, None), (2, 500, None), (2, None, 100), (3, 500, 100)]
-)
-def test_an_older_peak_on_a_cpu_is_not_compared(method, resident, trusted):
-    assert Metrics(100, method, resident).trusted_peak == trusted
-
-
 def test_a_task_is_diagnosed_once_and_each_side_for_itself():
     def side(operators):
         return FakeLauncher(diagnose={"metrics": {"counts": {"operators": operators}}})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from stepbench.core.results.metrics import Unit
+from stepbench.core.results.metrics import MetricSpec, Unit
 
 UNKNOWN = "-"
 
@@ -35,6 +35,10 @@ def size(count: float | None) -> str:
     return f"{count:.0f} B"
 
 
+def size_at_most(count: float | None) -> str:
+    return UNKNOWN if count is None else f"<={size(count)}"
+
+
 def percent(fraction: float | None) -> str:
     return UNKNOWN if fraction is None else f"{fraction:.1%}"
 
@@ -60,9 +64,20 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def export_name(metric: MetricSpec) -> str:
+    """Such as `latency_p99_ms`. The names of generation's metrics need no prefix."""
+    name = metric.name if metric.group in (None, "generation") else f"{metric.group}_{metric.name}"
+    return f"{name.removesuffix('_seconds')}_ms" if metric.unit == "seconds" else name
+
+
+def export_value(metric: MetricSpec, value: float) -> float:
+    return value * 1e3 if metric.unit == "seconds" else value
+
+
 BY_UNIT: dict[Unit, Callable[[float | None], str]] = {
     "seconds": duration,
     "bytes": size,
+    "bytes at most": size_at_most,
     "count": count,
     "share": percent,
     "rate": figure,

@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Unit = Literal["seconds", "bytes", "count", "share", "rate", "bytes/s", "number"]
+Unit = Literal["seconds", "bytes", "bytes at most", "count", "share", "rate", "bytes/s", "number"]
 Merge = Callable[[Sequence[Any]], Any]
 """Joins the known values of several processes."""
 
-# Under method 1, the harness kept outputs alive, so a peak could be many times too high. Under 2, a peak on a CPU
-# held the slack of the steady allocator.
+# Raise it when earlier peaks can no longer be compared, and say which in store/format/migrate.py.
 MEMORY_METHOD = 3
 # With this many steps, the slowest of them is past the percentile with 99% confidence.
 STEPS_FOR_PERCENTILE = {50: 7, 90: 44, 99: 459}
@@ -130,6 +129,8 @@ class Telemetry:
 @dataclass(frozen=True)
 class Metrics:
     peak_memory_bytes: float | None = metric("peak memory", "bytes", max)
+    peak_memory_bound_bytes: float | None = metric("peak memory bound", "bytes at most", max)
+    """In place of a peak that may be far too high. It is shown, and never ranked or compared."""
     memory_method: int | None = hidden_metric()
     resident_bytes: int | None = hidden_metric(max)
     """On a CPU, the whole timed process at its largest, which is what a container's limit counts."""
@@ -158,12 +159,6 @@ class Metrics:
     ranks: RankMetrics | None = None
     telemetry: Telemetry | None = None
 
-    @property
-    def trusted_peak(self) -> float | None:
-        """The only peak that may be ranked or compared."""
-        on_gpu = self.resident_bytes is None
-        return self.peak_memory_bytes if (self.memory_method or 1) >= (2 if on_gpu else 3) else None
-
 
 @dataclass(frozen=True)
 class MetricSpec:
@@ -182,11 +177,11 @@ class MetricSpec:
 
 def _specs(kind: Any, group: str | None = None) -> Iterator[MetricSpec]:
     hints = typing.get_type_hints(kind)
-    for each in dataclasses.fields(kind):
-        if "metric" in each.metadata:
-            yield MetricSpec(group, each.name, *each.metadata["metric"])
-        elif not each.metadata:
-            yield from _specs(typing.get_args(hints[each.name])[0], each.name)
+    for member in dataclasses.fields(kind):
+        if "metric" in member.metadata:
+            yield MetricSpec(group, member.name, *member.metadata["metric"])
+        elif not member.metadata:
+            yield from _specs(typing.get_args(hints[member.name])[0], member.name)
 
 
 METRICS = tuple(_specs(Metrics))

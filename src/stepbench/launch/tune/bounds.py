@@ -98,7 +98,7 @@ def _memory(most: float, on_cpu: bool, given: bool, is_all: bool) -> Bound:
     label = "resident memory" if on_cpu else "peak memory"
 
     def read(metrics: Metrics) -> Reading | None:
-        value = metrics.resident_bytes if on_cpu else metrics.trusted_peak
+        value = metrics.resident_bytes if on_cpu else metrics.peak_memory_bytes
         return None if value is None else Reading(label, value, "bytes")
 
     return Bound(label, "bytes", most, read, HEADROOM if is_all or not on_cpu else 0.0, given)

@@ -13,10 +13,20 @@ from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import METRICS, MetricSpec
 from stepbench.core.results.run import FAILED_STATUSES, Outcome
-from stepbench.report import blocks, figures
+from stepbench.report import blocks
 from stepbench.report.escape import one_line
 from stepbench.report.grouping import grouped
-from stepbench.report.numbers import UNKNOWN, counted, duration, figure, percent, size, times
+from stepbench.report.numbers import (
+    BY_UNIT,
+    UNKNOWN,
+    counted,
+    duration,
+    figure,
+    percent,
+    size,
+    size_at_most,
+    times,
+)
 from stepbench.report.table import Table
 
 HEADLINE_VERSIONS = ("torch", "CUDA", "HIP", "driver")
@@ -73,9 +83,7 @@ def _table(subject: str, columns: Columns, measured: list[Measurement]) -> Table
 
 def _metric_columns(group: str | None) -> Columns:
     def column(shown: MetricSpec) -> Callable[[Measurement], str]:
-        return lambda result: figures.cell(
-            shown, shown.of(result.metrics), result.metrics.trusted_peak is not None
-        )
+        return lambda result: BY_UNIT[shown.unit](shown.of(result.metrics))
 
     return {f">{result.label}": column(result) for result in METRICS if result.group == group}
 
@@ -84,7 +92,12 @@ def _throughput(result: Measurement) -> str:
     return f"{figure(result.throughput)} {result.unit}" if result.throughput else UNKNOWN
 
 
-HEADLINES: Columns = {">throughput": _throughput, ">peak memory": _metric_columns(None)[">peak memory"]}
+def _peak(result: Measurement) -> str:
+    bound = result.metrics.peak_memory_bound_bytes
+    return size(result.metrics.peak_memory_bytes) if bound is None else size_at_most(bound)
+
+
+HEADLINES: Columns = {">throughput": _throughput, ">peak memory": _peak}
 
 
 def _main(measured: list[Measurement]) -> Table:
@@ -110,10 +123,9 @@ def _main(measured: list[Measurement]) -> Table:
         **_metric_columns(None),
         ">TFLOP/s": lambda result: figure(result.flops_per_second and result.flops_per_second / 1e12),
     }
-    doubtful = any(result.metrics.peak_memory_bytes != result.metrics.trusted_peak for result in measured)
     table = _table("case", essential | asked | others, measured)
     kept = [place for place in table.filled if len(essential) < place <= len(essential | asked)][:MOST_ASKED]
-    return replace(table, essential=max(kept, default=len(essential)) + 1, note=figures.DOUBT_NOTE * doubtful)
+    return replace(table, essential=max(kept, default=len(essential)) + 1)
 
 
 def _group_columns(group: str, measured: list[Measurement]) -> Columns:

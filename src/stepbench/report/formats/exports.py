@@ -13,7 +13,7 @@ from stepbench.core.errors import UsageError
 from stepbench.core.results.environment import LABELS
 from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.work import UNKNOWN
-from stepbench.report import figures, numbers
+from stepbench.report import numbers
 from stepbench.report.grouping import grouped
 from stepbench.report.page import phrases
 from stepbench.report.page.content import Report
@@ -59,11 +59,11 @@ def _entries(row: Row) -> Iterator[dict[str, Any]]:
     if row.quartiles:
         time["range"] = f"\u00b1 {numbers.figure((row.quartiles[1] - row.quartiles[0]) / 2 * 1e3)}"
     yield time
-    if row.trusted_peak is not None:
+    if row.peak_memory is not None:
         yield {
             "name": f"{row.name} peak memory",
             "unit": "MiB",
-            "value": row.trusted_peak / 2**20,
+            "value": row.peak_memory / 2**20,
             "extra": extra,
         }
 
@@ -112,5 +112,4 @@ def _scalars(row: Row) -> Iterator[tuple[str, float]]:
         yield f"{name}/throughput", row.throughput
     for metric in METRICS:
         if (value := row.metric(metric)) is not None:
-            doubt = "_may_be_too_high" * (metric is figures.PEAK and row.peak_is_doubtful)
-            yield f"{name}/{figures.export_name(metric)}{doubt}", figures.export_value(metric, value)
+            yield f"{name}/{numbers.export_name(metric)}", numbers.export_value(metric, value)

@@ -14,7 +14,6 @@ from plotly.offline import get_plotlyjs
 
 from stepbench.core.cases.axes import MODES, PRECISIONS
 from stepbench.core.results.metrics import METRICS
-from stepbench.report import figures
 from stepbench.report.page import phrases
 from stepbench.report.page.content import Report
 from stepbench.report.page.rows import Row
@@ -22,7 +21,7 @@ from stepbench.report.page.sections.listings import HEADERS
 
 SCRIPTS = ("basics", "address", "tables", "charts", "timeline", "results", "pair", "page")
 # Numbers are written in these units, in which they are short.
-SCALES = {"seconds": 1e-3, "bytes": 2**20, "bytes/s": 1e9}
+SCALES = {"seconds": 1e-3, "bytes": 2**20, "bytes at most": 2**20, "bytes/s": 1e9}
 # Enough that the page rounds as the terminal does. Past MANY_ROWS, metrics other than the time have fewer.
 DIGITS, FEWER_DIGITS, MANY_ROWS = 8, 5, 20_000
 NONE = -1
@@ -77,7 +76,6 @@ def _data(report: Report) -> dict[str, Any]:
         },
         "sides": [(side.label, [report.indices[row] for row in side.rows]) for side in report.sides],
         "pair": [side.label for side in report.first_pair or ()],
-        "doubt": (figures.DOUBT, figures.DOUBT_NOTE),
     }
 
 
@@ -88,7 +86,7 @@ def _numbered(keys: Iterable[K]) -> dict[K, int]:
 def _columns(rows: list[Row]) -> dict[str, Any]:
     digits = DIGITS if len(rows) <= MANY_ROWS else FEWER_DIGITS
     known = [
-        {"header": header, "isPeak": metric is figures.PEAK}
+        {"header": header, "name": metric.name}
         | _column(
             (row.metric(metric) for row in rows), metric.unit, DIGITS if metric.unit == "count" else digits
         )
@@ -97,7 +95,6 @@ def _columns(rows: list[Row]) -> dict[str, Any]:
     ]
     return {
         "run": [row.source.position for row in rows],
-        "doubtful": [int(row.peak_is_doubtful) for row in rows],
         "seconds": _column((row.seconds for row in rows), "seconds", DIGITS),
         "spread": _column((row.spread for row in rows), "share", digits),
         "throughput": _column((row.throughput for row in rows), "rate", digits),

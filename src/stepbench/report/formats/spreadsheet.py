@@ -12,7 +12,7 @@ from stepbench.core.cases.axes import AXES
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.work import UNKNOWN
-from stepbench.report import figures
+from stepbench.report import numbers
 from stepbench.report.escape import csv_cell
 from stepbench.report.page import phrases
 from stepbench.report.page.content import Report
@@ -29,7 +29,7 @@ FIRST_COLUMNS = (
     *("name", "date", "status", "reason", "verdict", "ratio", "ratio_low", "ratio_high", "warnings"),
     *("commit", "step_ms", "device_hardware", "peak_memory_may_be_too_high"),
 )
-METRIC_COLUMNS = tuple(map(figures.export_name, METRICS))
+METRIC_COLUMNS = tuple(map(numbers.export_name, METRICS))
 COLUMNS = tuple(dict.fromkeys([*FIRST_COLUMNS, *AXES, *METRIC_COLUMNS]))
 
 
@@ -67,6 +67,7 @@ def _outcome(source: Source, name: str, compared: Comparison | None) -> dict[str
 def _measured(row: Row) -> dict[str, Any]:
     setup, (q1, q3) = row.measurement.setup, row.quartiles or (None, None)
     times = {"median": row.measurement.median, "step": row.seconds, "q1": q1, "q3": q3}
+    bound = row.measurement.metrics.peak_memory_bound_bytes
     known = zip(METRIC_COLUMNS, METRICS, map(row.metric, METRICS), strict=True)
     return {
         **_outcome(row.source, row.name, row.comparison),
@@ -76,7 +77,7 @@ def _measured(row: Row) -> dict[str, Any]:
             if key in AXES and value != UNKNOWN
         },
         **{f"{name}_ms": seconds and seconds * 1e3 for name, seconds in times.items()},
-        **{name: figures.export_value(metric, value) for name, metric, value in known if value is not None},
+        **{name: numbers.export_value(metric, value) for name, metric, value in known if value is not None},
         "status": "measured",
         "model": row.work.case.model,
         "batch_size": row.work.case.batch_size or None,
@@ -84,7 +85,8 @@ def _measured(row: Row) -> dict[str, Any]:
         "runtime": setup.runtime,
         "device_name": row.hardware.name,
         "device_hardware": setup.device_hardware,
-        "peak_memory_may_be_too_high": row.peak_is_doubtful or None,
+        "peak_memory_bytes": bound if row.peak_memory is None else row.peak_memory,
+        "peak_memory_may_be_too_high": None if bound is None else True,
         "throughput": row.throughput,
         "unit": setup.unit,
         "samples": len(row.measurement.samples) or row.measurement.stats.get("rounds"),

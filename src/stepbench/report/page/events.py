@@ -117,7 +117,7 @@ class Quantity:
 
 
 TIME = Quantity("time", lambda row: row.seconds, numbers.duration, "slower", "faster")
-MEMORY = Quantity("memory", lambda row: row.trusted_peak, numbers.size, "more memory", "less memory")
+MEMORY = Quantity("memory", lambda row: row.peak_memory, numbers.size, "more memory", "less memory")
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ HEADERS = ("Case", "Change", "First seen in", "Commits", "Detail")
 class History:
     def __init__(self, sources: Sequence[Source], rows: Sequence[Row]) -> None:
         all_series = series_of(sources, rows)
-        sharing = sum(1 + any(row.trusted_peak for row in series.rows) for series in all_series)
+        sharing = sum(1 + any(row.peak_memory for row in series.rows) for series in all_series)
         self._events = {series: events_of(series, sharing) for series in all_series}
         self.events = sorted(itertools.chain.from_iterable(self._events.values()), key=_order)
         self.runs = len(

@@ -12,7 +12,6 @@ from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import MetricSpec
 from stepbench.core.results.work import Work
-from stepbench.report.figures import PEAK
 from stepbench.report.numbers import counted
 from stepbench.report.page import phrases
 from stepbench.report.page.cards import BLUE
@@ -79,12 +78,8 @@ class Row:
         return self.quartiles and (self.quartiles[1] - self.quartiles[0]) / self.measurement.median
 
     @property
-    def trusted_peak(self) -> float | None:
-        return self.measurement.metrics.trusted_peak
-
-    @property
-    def peak_is_doubtful(self) -> bool:
-        return self.metric(PEAK) != self.trusted_peak
+    def peak_memory(self) -> float | None:
+        return self.measurement.metrics.peak_memory_bytes
 
     @property
     def tags(self) -> dict[str, str]:

@@ -21,7 +21,15 @@ def extra_info(info: Json) -> Json:
         info["warmup"] = [info["warmup"]]
     if isinstance(info.get("comparison"), dict):
         info["comparison"] = comparison(info["comparison"])
+    if info.get("peak_memory_bytes") is not None and not _has_exact_peak(info):
+        info["peak_memory_bound_bytes"] = info.pop("peak_memory_bytes")
     return info
+
+
+def _has_exact_peak(info: Json) -> bool:
+    """0.1 kept outputs alive and named no method. Under method 2, a CPU's peak held its allocator's slack."""
+    method = info.get("memory_method")
+    return isinstance(method, int) and method >= (2 if info.get("resident_bytes") is None else 3)
 
 
 def comparison(saved: Json) -> Json:

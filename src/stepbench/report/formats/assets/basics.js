@@ -38,6 +38,7 @@ const FORMS = {
     const [unit, scale] = Object.entries({ GiB: 2 ** 30, MiB: 2 ** 20, KiB: 2 ** 10 }).find(([, least]) => count >= least) ?? [];
     return unit ? `${figure(count / scale)} ${unit}` : `${count.toFixed(0)} B`;
   },
+  "bytes at most": (count) => `<=${FORMS.bytes(count)}`,
   "bytes/s": (rate) => `${figure(rate / 1e9)} GB/s`,
   share: (fraction) => `${fixed(fraction * 100, 1)}%`,
   count: whole,

@@ -6,12 +6,6 @@ const numberColumn = (header, column) => ({
   value: (row) => valueOf(column, row),
 });
 
-function metricColumn(column) {
-  const plainColumn = numberColumn(column.header.replace(/^>/, ""), column);
-  if (!column.isPeak) return plainColumn;
-  return { ...plainColumn, text: (row) => (results.doubtful[row] ? report.doubt[0] : "") + textOf(column, row) };
-}
-
 const RESULT_COLUMNS = [
   { header: "Case", text: (row) => caseOf(row).title },
   numberColumn("Time per step", results.seconds),
@@ -23,7 +17,7 @@ const RESULT_COLUMNS = [
   { header: "Device", text: deviceOf },
   { header: "Run", text: (row) => (report.runs.length > 1 ? runOf(row) : "") },
   { header: "Settings", text: (row) => caseOf(row).setting },
-  ...results.metrics.map(metricColumn),
+  ...results.metrics.map((column) => numberColumn(column.header.replace(/^>/, ""), column)),
 ];
 
 function drawResults(parent, _, name) {
@@ -32,5 +26,4 @@ function drawResults(parent, _, name) {
   const rows = [...results.case.keys()].filter((row) => cases[results.case[row]] && devices[results.device[row]]);
   if (!rows.length) return add(parent, "p", NO_MATCH);
   drawRows(parent, name, RESULT_COLUMNS, rows.sort((a, b) => results.run[b] - results.run[a]));
-  if (rows.some((row) => results.doubtful[row])) add(parent, "p", report.doubt[1]);
 }

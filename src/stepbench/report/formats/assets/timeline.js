@@ -2,10 +2,10 @@
 
 const MOST_MARKERS = 120;
 const MOST_MARKS = 10;
-const peak = results.metrics.find((column) => column.isPeak);
+const [peak, bound] = ["peak_memory_bytes", "peak_memory_bound_bytes"].map((name) => results.metrics.find((column) => column.name === name));
 
 // A null between two stretches breaks the line.
-function timelineTrace(stretches, column, color, remark = "") {
+function timelineTrace(stretches, column, color) {
   const rows = stretches.flatMap((stretch) => [...stretch, null]);
   const each = (read) => rows.map((row) => (row === null ? null : read(row)));
   const few = rows.length <= MOST_MARKERS;
@@ -16,7 +16,7 @@ function timelineTrace(stretches, column, color, remark = "") {
     y: each((row) => column.values[row]),
     line: { color, width: few ? 2 : 1 },
     marker: { color, size: few ? 6 : 2 },
-    hovertext: each((row) => `${textOf(column, row)}${remark}<br>${report.runs[results.run[row]].map(plain).join("<br>")}`),
+    hovertext: each((row) => `${textOf(column, row)}<br>${report.runs[results.run[row]].map(plain).join("<br>")}`),
     hoverinfo: "text",
   };
 }
@@ -56,15 +56,11 @@ function drawTimeline(parent, chart) {
   const numbers = marks.map((mark, index) => ({ x: mark.position, text: String(index + 1), font: { color: mark.colour }, ...above }));
   draw([timelineTrace(chart.stretches, results.seconds, BLUE)], "ms per step", 220, levels, numbers);
 
-  const [trusted, doubtful] = [0, 1].map((doubt) => {
-    const belongs = (row) => peak && peak.values[row] >= 0 && results.doubtful[row] === doubt;
-    return chart.stretches.map((rows) => rows.filter(belongs)).filter((rows) => rows.length);
-  });
-  if (trusted.length || doubtful.length) {
-    const traces = [timelineTrace(trusted, peak, ORANGE), timelineTrace(doubtful, peak, GREY, ", may be too high")];
-    draw(traces.filter((trace) => trace.x.length), "peak MiB", 160, [], []);
-  }
-  if (doubtful.length) add(parent, "p", "Grey peaks are from an older stepbench or another tool, and may be far too high.");
+  const having = (column) => chart.stretches.map((rows) => rows.filter((row) => column?.values[row] >= 0)).filter((rows) => rows.length);
+  const [peaks, bounds] = [timelineTrace(having(peak), peak, ORANGE), timelineTrace(having(bound), bound, GREY)];
+  const traces = [peaks, bounds].filter((trace) => trace.x.length);
+  if (traces.length) draw(traces, "peak MiB", 160, [], []);
+  if (bounds.x.length) add(parent, "p", "Grey peaks are upper bounds, and may be far too high.");
   if (marks.length) {
     const list = add(parent, "ol");
     for (const mark of marks) add(list, "li", mark.text);

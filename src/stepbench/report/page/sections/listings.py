@@ -9,7 +9,7 @@ from stepbench.core.results.comparison import VERDICTS, Comparison
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.run import FAILED_STATUSES
-from stepbench.report import figures, numbers
+from stepbench.report import numbers
 from stepbench.report.console.comparison_table import interval
 from stepbench.report.grouping import grouped
 from stepbench.report.page import phrases
@@ -29,15 +29,12 @@ def result_tables(rows: Sequence[Row], by_run: bool) -> Iterator[Table]:
             [
                 phrases.described(row.work),
                 *speeds.cells(row),
-                *(figures.cell(metric, row.metric(metric), not row.peak_is_doubtful) for metric in METRICS),
+                *(numbers.BY_UNIT[metric.unit](row.metric(metric)) for metric in METRICS),
             ]
             for row in sorted(own, key=lambda row: phrases.order(row.work))
         ]
         title = ", in ".join(dict.fromkeys((own[0].device, span([row.source for row in own]))))
-        note = figures.DOUBT_NOTE * any(row.peak_is_doubtful for row in own)
-        yield Table(
-            ("Case", *speeds.HEADERS, *HEADERS), lines, title, note, essential=len(speeds.HEADERS) + 2
-        )
+        yield Table(("Case", *speeds.HEADERS, *HEADERS), lines, title, essential=len(speeds.HEADERS) + 3)
 
 
 def failures_table(sources: Sequence[Source]) -> Table:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.work import UNKNOWN
-from stepbench.report import figures, numbers
+from stepbench.report import numbers
 from stepbench.report.grouping import grouped
 from stepbench.report.page import phrases
 from stepbench.report.page.cards import Bars, Card, Part, Tags
@@ -160,7 +160,7 @@ def _generation_charts(rows: list[Row], ranked: bool) -> list[Part]:
     charts: list[Part] = []
     for metric in CHARTED:
         if values := {
-            row: figures.export_value(metric, value) for row in rows if (value := row.metric(metric))
+            row: numbers.export_value(metric, value) for row in rows if (value := row.metric(metric))
         }:
             setting, bars = speeds.model_bars(values, numbers.figure)
             if ranked:
