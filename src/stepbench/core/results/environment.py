@@ -74,9 +74,8 @@ class Environment:
 
     def from_device(self, device: Device) -> list[SeenDevice]:
         """That device and the later ones of its type. Empty if torch does not see it."""
-        return [each for each in self.devices if Device.parse(each.device).type == device.type][
-            device.index or 0 :
-        ]
+        alike = [seen for seen in self.devices if Device.parse(seen.device).type == device.type]
+        return alike[device.index or 0 :]
 
 
 def differences(

@@ -33,7 +33,9 @@ def merge(parts: Sequence[Measurement], diagnostics: Diagnostics = Diagnostics()
             metrics, generation=_generation(whole, metrics.first_token_seconds, metrics.decode_bytes)
         )
     last_with = {warning.kind: part for part in parts for warning in part.warnings}
-    warnings = [each for kind, part in last_with.items() for each in part.warnings if each.kind == kind]
+    warnings = [
+        warning for kind, part in last_with.items() for warning in part.warnings if warning.kind == kind
+    ]
     warnings += diagnostics.warnings
     if diagnostics.device_seconds:
         busy = min(1.0, diagnostics.device_seconds / whole.median)
