@@ -37,10 +37,6 @@ COMPARISON = (
 LEFT_OUT = "the details are not in a shared copy"
 
 
-def anonymiser_for(runs: Iterable[Run]) -> Anonymiser:
-    return Anonymiser(runs)
-
-
 def shareable_copy(private: Run) -> wire.Json:
     """A saved run with the same numbers, which opens as any other."""
     run = Anonymiser([private]).run(private)
