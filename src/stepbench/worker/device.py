@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
 
 from stepbench.core.errors import Skip
+from stepbench.core.results.warnings import CaseWarning
 from stepbench.worker.sensors import cpu
 
 Feature = Literal["tf32", "fp64", "fp16", "bf16", "fp8", "int4"]
@@ -94,3 +96,17 @@ class Accelerator:
         return (
             int(torch.cuda.memory_stats(self.device).get("num_ooms", 0)) if self.device.type == "cuda" else 0
         )
+
+
+def watch_for_oom(used: Sequence[torch.device]) -> Callable[[], list[CaseWarning]]:
+    """Returns a function that warns of the allocations that have failed since now."""
+
+    def failed() -> int:
+        return sum(Accelerator(device).failed_allocations() for device in used)
+
+    before = failed()
+    text = (
+        "the GPU ran out of memory and the step went on, as when cuDNN falls back to a slower algorithm; "
+        "free the GPU of other programs, or try a smaller --batch-size"
+    )
+    return lambda: [CaseWarning("near-oom", text)] if failed() > before else []

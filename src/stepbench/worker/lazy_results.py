@@ -11,7 +11,7 @@ import io
 import itertools
 import multiprocessing.pool
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sized
 from typing import Any
 
 import torch
@@ -31,6 +31,19 @@ def pending(nest: Any) -> Any:
         if _finisher(leaf.__class__) and not (in_object and isinstance(leaf, NO_RESULTS)):
             return leaf
     return None
+
+
+def open_streams(nest: Any) -> Any:
+    """With an iterator in place of each object that is iterable and has no length, such as a streamed reply."""
+    return tree_map(_opened, nest)
+
+
+def _opened(leaf: Any) -> Any:
+    if isinstance(leaf, Sized | Awaitable | torch.nn.Module):
+        return leaf
+    if isinstance(leaf, AsyncIterable):
+        return aiter(leaf)
+    return iter(leaf) if isinstance(leaf, Iterable) else leaf
 
 
 def finish(value: Any, depth: int = 0) -> Any:

@@ -11,10 +11,9 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import torch
-
-from stepbench.worker.spy import patched
 
 
 def _numpy() -> Any:
@@ -41,10 +40,10 @@ def seeded(seed: int, held: Sequence[Any] = ()) -> Iterator[None]:
         usual(self, entropy.getrandbits(128) if a is None else a, version)
 
     with contextlib.ExitStack() as patches:
-        patches.enter_context(patched(random.Random, "seed", seed_python))
+        patches.enter_context(patch.object(random.Random, "seed", seed_python))
         if numpy := _numpy():
             numpy.seed(seed)
-            patches.enter_context(patched(numpy.bit_generator, "randbits", entropy.getrandbits))
+            patches.enter_context(patch.object(numpy.bit_generator, "randbits", entropy.getrandbits))
         yield
 
 

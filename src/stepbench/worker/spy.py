@@ -6,19 +6,10 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest.mock import patch
 
 
-@contextlib.contextmanager
-def patched(owner: Any, name: str, replacement: Any) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, replacement)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
-
-
-def after_calls(owner: Any, name: str, notice: Callable[[], Any]) -> contextlib.AbstractContextManager[None]:
+def after_calls(owner: Any, name: str, notice: Callable[[], Any]) -> contextlib.AbstractContextManager[Any]:
     """Call `notice` each time that `owner.name` returns or raises."""
     original = getattr(owner, name)
 
@@ -29,7 +20,7 @@ def after_calls(owner: Any, name: str, notice: Callable[[], Any]) -> contextlib.
         finally:
             notice()
 
-    return patched(owner, name, spy)
+    return patch.object(owner, name, spy)
 
 
 @contextlib.contextmanager
@@ -41,5 +32,7 @@ def readers(kind: type, field: str) -> Iterator[list[Any]]:
         instances.append(instance)
         return vars(instance)[field]
 
-    with patched(kind, field, property(read, lambda instance, value: vars(instance).update({field: value}))):
+    with patch.object(
+        kind, field, property(read, lambda instance, value: vars(instance).update({field: value}))
+    ):
         yield instances

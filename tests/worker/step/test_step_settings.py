@@ -18,7 +18,7 @@ from stepbench.core.results.environment import Environment, SeenDevice, differen
 from stepbench.core.results.measurement import Measurement
 from stepbench.worker import device as devices
 from stepbench.worker.sensors import cpu, machine
-from stepbench.worker.step import cuda_graphs, precision, refusals
+from stepbench.worker.step import compiler, precision, refusals
 from stepbench.worker.step.switches import RECORDED
 from stepbench.worker.step.workload import Workload, watch_for_oom
 from stepbench.worker.timing import description
@@ -261,10 +261,10 @@ def test_latency_times_each_decode_step():
 
 def test_tf32_on_amd_says_that_convolutions_are_left_out(monkeypatch):
     gpu = torch.device("cuda")
-    assert precision.tf32_warnings("tf32", gpu) == []
+    assert precision.warnings_about("tf32", gpu) == []
     monkeypatch.setattr(torch.version, "hip", "7.0")
-    assert precision.tf32_warnings("fp32", gpu) == []
-    assert "convolutions run in fp32" in precision.tf32_warnings("tf32", gpu)[0].text
+    assert precision.warnings_about("fp32", gpu) == []
+    assert "convolutions run in fp32" in precision.warnings_about("tf32", gpu)[0].text
 
 
 def test_what_cuda_graphs_cannot_run_is_refused_and_what_they_skip_is_said():
@@ -277,11 +277,11 @@ def test_what_cuda_graphs_cannot_run_is_refused_and_what_they_skip_is_said():
         )
 
     with pytest.raises(Skip, match="cache"):
-        cuda_graphs.as_own_step(decode)()
+        compiler.as_own_step(decode)()
 
     from torch._inductor.cudagraph_utils import log_cudagraph_skip_and_bump_counter
 
-    warnings = cuda_graphs.watch_for_skips()
+    warnings = compiler.watch_for_skipped_graphs()
     assert warnings() == []
     log_cudagraph_skip_and_bump_counter("mutated inputs")
     assert [warning.kind for warning in warnings()] == ["graphs-skipped"]

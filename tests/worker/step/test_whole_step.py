@@ -55,7 +55,26 @@ class Reply:
     body: object
 
 
+class Stream:
+    def __init__(self, work):
+        self.work = work
+
+    def __iter__(self):
+        yield self.work()
+
+
+class AsyncStream:
+    def __init__(self, work):
+        self.work = work
+
+    def __aiter__(self):
+        return streamed(self.work)
+
+
 LAZY = {
+    "iterable": Stream,
+    "async iterable": lambda work: {"reply": AsyncStream(work)},
+    "awaited iterable": lambda work: awaited(lambda: Stream(work)),
     "coroutine": awaited,
     "async generator": streamed,
     "task": with_a_task,
@@ -88,6 +107,13 @@ def test_a_lazy_result_is_checked_and_trained_on():
     sanity.check(
         sampled(lambda x: awaited(lambda: net(x)), torch.ones(4), fields={"loss": squares}, mode="train")
     )
+
+
+def test_a_loss_gets_an_iterable_output_as_it_is():
+    net, calls = nn.Linear(4, 4), []
+    fields = {"loss": lambda stream: squares(stream.work())}
+    sampled(lambda x: Stream(lambda: calls.append(1) or net(x)), torch.ones(4), fields=fields, mode="train")
+    assert len(calls) == 4
 
 
 def test_what_cannot_be_run_to_its_end_is_refused():
@@ -171,7 +197,7 @@ def test_values_that_only_a_later_step_changes_are_refused():
 
 
 def test_the_refresh_is_outside_the_timed_span_and_only_where_it_is_needed():
-    for function, expected in ((torch.neg, "r[..]"), (torch.Tensor.neg_, "rr[.]r[.]")):
+    for function, expected in ((torch.neg, "r[..]"), (torch.Tensor.neg_, "r[.]r[.]")):
         workload, log, marks = sampled(function, torch.ones(4)), [], itertools.cycle("[]")
         refresh, forward = workload.refresh, workload.forward
         workload.timer = lambda log=log, marks=marks: log.append(next(marks)) or 0.0

@@ -11,7 +11,7 @@ import torch
 from stepbench.worker import seeds, tensors
 from stepbench.worker.checks import values
 from stepbench.worker.checks.values import distance
-from stepbench.worker.step import calibration
+from stepbench.worker.step import modules
 from stepbench.worker.step.updater import LOSS_SCALE
 from stepbench.worker.step.workload import Workload
 
@@ -224,4 +224,4 @@ def _may_drop(module: torch.nn.Module) -> bool:
     rates = [getattr(module, name, None) for name in ("dropout", "attention_dropout")]
     if any(isinstance(rate, float) for rate in rates):
         return not isinstance(module, torch.nn.RNNBase)  # cuDNN refuses their backward pass in eval mode
-    return next(module.children(), None) is None and not calibration.norms(module)
+    return next(module.children(), None) is None and not modules.norms(module)

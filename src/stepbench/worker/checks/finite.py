@@ -16,9 +16,8 @@ LOGARITHMS = ("log", "log2", "log10", "log1p")
 
 
 class FiniteCheck:
-    def __init__(self, training: bool) -> None:
-        self._training = training
-        self.allows_masks = True
+    def __init__(self, training: bool, allows_masks: bool) -> None:
+        self._training, self._allows_masks = training, allows_masks
         self.unreadable: set[str] = set()
         """The kinds of output that could not be checked."""
         self._explained = 0
@@ -28,7 +27,7 @@ class FiniteCheck:
         if not tensors.has_non_finite(output, self.unreadable):
             return True
         masked = self._masked(output)
-        if masked and masked > self._explained and self.allows_masks:
+        if masked and masked > self._explained and self._allows_masks:
             with torch.compiler.set_stance("force_eager"), _Origins() as origins:  # type: ignore[no-untyped-call]
                 again = step_again()
             if origins.written and not origins.overflowed and self._masked(again):

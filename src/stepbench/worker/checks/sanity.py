@@ -25,7 +25,7 @@ def check(workload: Workload) -> None:
 
 def _problems(workload: Workload) -> Iterator[str]:
     training = workload.case.mode == "train"
-    workload.quantize()
+    compiler.quantize(workload)
     watched = list(workload.module.parameters() if training else tensors.leaves(workload.module.state_dict()))
     before = [values.sample(tensor, MOST_VALUES) for tensor in watched]
     output, computed = _step(workload)

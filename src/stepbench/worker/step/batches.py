@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import is_dataclass, replace
+from typing import Any
 
 import torch
 
@@ -109,10 +111,20 @@ def _holds_batch(batch: Batch, size: int, read_batch_size: bool) -> bool:
     if not read_batch_size:
         return any(tensors.shape(tensor)[:1] == (size,) for tensor in given[:1])
     inputs = (*batch.inputs, *batch.kwargs.values())
-    in_list = any(isinstance(value, list | tuple) and len(value) == size for value in inputs)
+    in_list = any(_holds_list(value, size) for value in inputs)
     arrays = [leaf for leaf, _ in tensors.walk(inputs) if tensors.is_array(leaf)]
     in_array = any(array.shape[:1] == (size,) for array in arrays)
     return in_list or in_array or any(size in _batch_axes(tensor) for tensor in given)
+
+
+def _holds_list(value: Any, size: int) -> bool:
+    """Itself, or as a column of a dict or a record."""
+    if isinstance(value, list | tuple):
+        return len(value) == size
+    columns = (
+        value if isinstance(value, Mapping) else tensors.attributes(value) if is_dataclass(value) else {}
+    )
+    return any(_holds_list(column, size) for column in columns.values())
 
 
 def _batch_axes(tensor: torch.Tensor) -> tuple[int, ...]:

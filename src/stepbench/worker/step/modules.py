@@ -1,4 +1,4 @@
-"""Makes a module of any callable, and puts it on the device in the case's precision."""
+"""Prepares a module: makes one of any callable, places and casts it, and calibrates its batch norms."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Function(torch.nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.function = function
-        named = (each for each in _named_by(function) if isinstance(each, torch.nn.Module))
+        named = (value for value in _named_by(function) if isinstance(value, torch.nn.Module))
         self.used = torch.nn.ModuleList(dict.fromkeys(named))
 
     def forward(self, /, *inputs: Any, **kwargs: Any) -> Any:
@@ -76,3 +76,36 @@ def has_weights_to_train(module: torch.nn.Module) -> bool:
 def weight_bytes(module: torch.nn.Module) -> int:
     """As this rank stores them: of a shard or a quantised weight, less than its shape says."""
     return sum(part.nbytes for weight in module.parameters() for part in tensors.stored(weight))
+
+
+def norms(module: torch.nn.Module) -> list[torch.nn.Module]:
+    """Found by their buffers, so that torchvision's frozen batch norms count too."""
+    return [m for m in module.modules() if isinstance(getattr(m, "running_var", None), torch.Tensor)]
+
+
+def calibrate(module: torch.nn.Module, forward: Callable[[], Any]) -> None:
+    """Run `forward` once; each batch norm takes its statistics from its input, just before it uses them.
+
+    With their defaults and random weights, a deep network's activations reach 1e12 or fall to 1e-14, which are
+    infinities and zeros in fp16.
+    """
+    hooks = [norm.register_forward_pre_hook(_adopt_statistics) for norm in norms(module)]
+    try:
+        if hooks:
+            with torch.no_grad():
+                forward()
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _adopt_statistics(norm: Any, inputs: tuple[torch.Tensor, ...]) -> None:
+    values = inputs[0].to(torch.promote_types(inputs[0].dtype, torch.float32))
+    if not values.numel():
+        return
+    # A few values a channel say little about it, so then all channels are pooled.
+    enough = values.numel() // values.shape[1] >= 8
+    axes = [axis for axis in range(values.dim()) if axis != 1 or not enough]
+    variance, mean = torch.var_mean(values, dim=axes, correction=0)
+    norm.running_mean.copy_(mean)
+    norm.running_var.copy_(variance.clamp(max=torch.finfo(norm.running_var.dtype).max))

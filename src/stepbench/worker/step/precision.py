@@ -73,15 +73,11 @@ def cpu_kernels() -> list[Any]:
     return [getattr(torch.backends.mkldnn, name) for name in ("matmul", "conv", "rnn")]
 
 
-def tf32_warnings(name: str, device: torch.device) -> list[CaseWarning]:
-    if not (PRECISIONS[name].tf32 and Accelerator(device).runtime == "hip"):
-        return []
-    text = "torch does not pass TF32 on to MIOpen, so on this GPU only matrix products use it"
-    return [CaseWarning("partly-tf32", f"{text}, and convolutions run in fp32")]
-
-
-def emulation_warnings(name: str, device: torch.device) -> list[CaseWarning]:
-    half = HALVES.get(PRECISIONS[name].compute)
-    if half and not Accelerator(device).supports(half):
+def warnings_about(name: str, device: torch.device) -> list[CaseWarning]:
+    accelerator, half = Accelerator(device), HALVES.get(PRECISIONS[name].compute)
+    if PRECISIONS[name].tf32 and accelerator.runtime == "hip":
+        text = "torch does not pass TF32 on to MIOpen, so on this GPU only matrix products use it"
+        return [CaseWarning("partly-tf32", f"{text}, and convolutions run in fp32")]
+    if half and device.type != "meta" and not accelerator.supports(half):
         return [warn.emulated(half, "CPU" if device.type == "cpu" else "GPU")]
     return []

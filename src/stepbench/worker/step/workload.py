@@ -13,85 +13,64 @@ from typing import Any
 import torch
 
 from stepbench.core.cases.case import Case
-from stepbench.core.cases.model import Batch, Model, is_on_host
-from stepbench.core.cases.protocol import OWN_STEP
 from stepbench.core.cases.spec import ModelSpec
-from stepbench.core.errors import CaseFailed, Skip
+from stepbench.core.errors import CaseFailed
 from stepbench.core.results.metrics import Metrics
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.core.timer import synchronized_timer
-from stepbench.worker import device as devices
-from stepbench.worker import lazy_results, spy, tensors
+from stepbench.worker import lazy_results, tensors
 from stepbench.worker.checks.finite import FiniteCheck
+from stepbench.worker.device import watch_for_oom
 from stepbench.worker.ranks import wrapping
-from stepbench.worker.ranks.sharding import Sharder
 from stepbench.worker.snapshot import Snapshot, undoing_changes
-from stepbench.worker.step import (
-    batches,
-    calibration,
-    compiler,
-    cuda_graphs,
-    model_file,
-    modules,
-    precision,
-    quantization,
-    refusals,
-)
+from stepbench.worker.step import compiler, modes, modules, precision
+from stepbench.worker.step.built_model import BuiltModel
 from stepbench.worker.step.grad_mode import GradMode
-from stepbench.worker.step.switches import Switches
 from stepbench.worker.step.updater import Updater
 
 Phase = Callable[[str], contextlib.AbstractContextManager[Any]]
 
 
-def watch_for_oom(used: Sequence[torch.device]) -> Callable[[], list[CaseWarning]]:
-    """Returns a function that warns of the allocations that have failed since now."""
-
-    def failed() -> int:
-        return sum(devices.Accelerator(device).failed_allocations() for device in used)
-
-    before = failed()
-    text = (
-        "the GPU ran out of memory and the step went on, as when cuDNN falls back to a slower algorithm; "
-        "free the GPU of other programs, or try a smaller --batch-size"
-    )
-    return lambda: [CaseWarning("near-oom", text)] if failed() > before else []
-
-
-class Workload:
+class Workload(BuiltModel):
     def __init__(self, spec: ModelSpec, case: Case, seed: int = 0, device_ids: Sequence[int] = ()) -> None:
         """`device_ids` are DataParallel's GPUs; by default, the case's device and those after it."""
-        self.spec, self.case = spec, case
-        """As really run: a model can have its own revision or step, or nothing for an optimizer to update."""
-        self.precision = precision.PRECISIONS[case.precision]
-        self.device = self._prepare_device()
-        self.devices = wrapping.devices_of(case, self.device, device_ids)
+        super().__init__(spec, case, seed, device_ids)
+        rules, first = self.case.rules, self.batches[0]
+        self.inputs, self.kwargs, self.targets = first.inputs, first.kwargs, first.targets
+        self.generation = self.model.generation
         self.metrics = Metrics()
-        """What building and compiling it found. It is saved with the measurement, as are `warnings`."""
-        self._warnings = precision.tf32_warnings(case.precision, self.device)
-        self._switches = Switches(case, self.device)
+        """What quantising and compiling it found. It is saved with the measurement, as are `warnings`."""
+        self.setup_warnings = precision.warnings_about(case.precision, self.device)
+        self.setup_warnings += [self.items_unknown] if self.items_unknown else []
         self.watchers: list[Callable[[], list[CaseWarning]]] = [watch_for_oom(self.devices)]
         """Each is asked for its warnings whenever `warnings` is read, from the first step on."""
         self.updaters: dict[torch.nn.Module, Updater] = {}
         self.phase: Phase = contextlib.nullcontext
         self.begin: Callable[[], None] = lambda: None
         self.output: Any = None
+        self.batches_run = 0
         self.first_token_seconds = 0.0
         """Summed over the steps since it was last cleared."""
         self.token_seconds: list[float] = []
         """In a latency case, the time of each decode step since it was last cleared."""
-        self.trained_inputs: list[torch.Tensor] = []
-        """The inputs that the harness's backward pass gives a gradient."""
-        self.finite = FiniteCheck(training=case.mode == "train")
+        self.finite = FiniteCheck(training=case.mode == "train", allows_masks=not self.cast_overflowed)
         self.is_lazy = False
         """The forward pass has returned a coroutine, an iterator or a future, which `call` runs to its end."""
+        inference = rules.inference_mode and case.parallel not in ("dp", "fsdp")
+        self.no_grad = GradMode(inference, watch=case.mode == "eval", own_step=self.has_own_step)
+        self._step = modes.step_of(self)
         self._snapshot: Snapshot | None = None
-        self._looks_for_lazy = True
-        self._stale = False
-        self._steps = 0
-        self._stepped = False
-        self._build(seed)
-        self._choose_step()
+        """Of the inputs, once the first step has ended."""
+        self._stepped = self._stale = False
+        self._raises_output = self.precision.compute.itemsize < 4 and rules.loss_in_fp32
+        self._to_upload = tensors.transform(torch.Tensor.cpu, self.inputs) if rules.uploads_inputs else None
+        if self._to_upload is not None:
+            self.batches = [replace(first, inputs=self._to_upload)]  # no second copy on the device
+        own = self.model.step if self.has_own_step else None
+        if self.model.calibrate and case.mode == "eval" and self.device.type != "meta":
+            modules.calibrate(self.module, lambda: self._call_aside(own or self.module))
+        self.eager: Callable[..., Any] = own or wrapping.wrap(self.module, self.case, self.devices)
+        self.forward = self.eager
 
     @classmethod
     def ready(cls, spec: ModelSpec, case: Case) -> Workload:
@@ -102,9 +81,12 @@ class Workload:
 
     @property
     def warnings(self) -> list[CaseWarning]:
-        noticed = [each for watch in self.watchers for each in watch()] if self._stepped else []
-        self._warnings += [each for each in noticed if each not in self._warnings]
-        return self._warnings + self._switches.warnings()
+        noticed = [warning for watch in self.watchers for warning in watch()] if self._stepped else []
+        return self.setup_warnings + noticed + self.switches.warnings()
+
+    @property
+    def items_known(self) -> bool:
+        return self.items_unknown is None
 
     @property
     def changes_inputs(self) -> bool:
@@ -127,7 +109,19 @@ class Workload:
         if self._stale:
             self.refresh()
         self._stale = self.changes_inputs
-        return self._each_batch() if self._cycles else self._one_batch()
+        return self._each_batch() if len(self.batches) > 1 else self._one_batch()
+
+    def time_steps(self, steps: int) -> float:
+        """The one timing loop. Returns the steps' seconds, without those for putting changed inputs back."""
+        step, seconds = self.step, 0.0
+        for span in [1] * steps if self.changes_inputs else [steps]:
+            if self._stale:
+                self.refresh()
+            start = self.timer()
+            for _ in range(span):
+                step()
+            seconds += self.timer() - start
+        return seconds
 
     def refresh(self) -> None:
         """Undo what steps have done to the inputs. If it is needed and was not called, `step` calls it."""
@@ -153,9 +147,8 @@ class Workload:
             )
         tokens = len(self.token_seconds)
         if not self.finite.passes(self.output, self._one_batch if batch else self.step):
-            what = ("the loss" if self.case.mode == "train" else "the output") + f" of batch {batch}" * bool(
-                batch
-            )
+            what = "the loss" if self.case.mode == "train" else "the output"
+            what += f" of batch {batch}" if batch else ""
             raise CaseFailed("invalid", f"{what} is not finite (NaN or infinity) in {self.case.precision}")
         del self.token_seconds[tokens:]
 
@@ -172,9 +165,16 @@ class Workload:
             return self._finished(forward(*self.inputs, **self.kwargs))
 
     def _finished(self, output: Any) -> Any:
-        if self._looks_for_lazy and lazy_results.pending(output) is not None:
-            self.is_lazy = True
-        return lazy_results.finish(output) if self.is_lazy else output
+        if self._snapshot and not self.is_lazy:
+            return output
+        # A loss or a decode step gets a stream as it is, and reads it itself.
+        is_read = self.case.mode != "eval" and not self.has_own_step
+        opened = output if is_read else lazy_results.open_streams(output)
+        self.is_lazy = self.is_lazy or lazy_results.pending(opened) is not None
+        if not self.is_lazy:
+            return output
+        finished = lazy_results.finish(opened)
+        return finished if is_read else lazy_results.finish(lazy_results.open_streams(finished))
 
     def loss(self, output: Any) -> torch.Tensor:
         assert self.model.loss is not None
@@ -183,18 +183,11 @@ class Workload:
         with self.precision.context(self.device):
             return self.model.loss(output, *self.targets)
 
-    def quantize(self) -> None:
-        """Convert the weights as they are now, if the case asks and it is not done. `compiler.apply` calls it."""
-        if self.case.quantize and not self.metrics.quantization and self.device.type != "meta":
-            found = quantization.convert(self.module, self.case.quantize, self._infer)
-            self.metrics = replace(self.metrics, quantization=found)
-            self._warnings += quantization.warnings_about(found)
-            self.weight_bytes = modules.weight_bytes(self.module)
-
-    def detect_grad_mode(self) -> None:
-        """Find out whether the forward pass uses autograd, which a compiled one would not show."""
-        if self.no_grad.undetected:
-            self._infer()
+    def infer(self) -> Any:
+        """The first batch's output, or its prefill's, without compiling."""
+        generation = self.model.generation if self.case.mode == "generate" else None
+        with self.no_grad():
+            return self._call_aside(generation.prefill if generation else self.eager)
 
     def without_inference_mode(self) -> contextlib.AbstractContextManager[None]:
         """For tools that hook into autograd, which inference tensors refuse."""
@@ -203,115 +196,10 @@ class Workload:
     def skipped_updates(self) -> int:
         return sum(updater.skipped() for updater in self.updaters.values())
 
-    def _prepare_device(self) -> torch.device:
-        if self.case.device == "meta":
-            return torch.device("meta")
-        refusals.check_case(self.case)
-        cuda_graphs.check(self.case)
-        device = devices.select(self.case.device)
-        precision.check_supported(self.case.precision, device)
-        quantization.check_supported(self.case, device)
-        refusals.check_fits(self.spec, self.case, device)
-        return device
-
-    def _build(self, seed: int) -> None:
-        case = replace(self.case, batch_size=self.case.batch_size * len(self.devices))
-        sharder = Sharder() if case.parallel == "fsdp" else None
-
-        def build(seed: int) -> Model:
-            return model_file.build(self.spec, case, self.device, seed, self._switches.restore)
-
-        with spy.readers(Case, "batch_size") as read_batch_size:
-            model = sharder.build(build, seed) if sharder else build(seed)
-        self._switches.restore()
-        if model.revision is not None:
-            self.spec = replace(self.spec, revision=model.revision)
-        if model.step:
-            model = replace(model, loss=None, stages=None)
-        self.module = modules.as_module(model.module)
-        refusals.check_model(model, self.module, case)
-        given = batches.of(model)
-        # An infinity that the cast to fp16 makes is an overflow, and would later look like a mask.
-        narrow = self.precision.weights == torch.float16 and self.device.type != "meta" and not sharder
-        was_finite = narrow and not tensors.has_non_finite(self._constants(given))
-        (sharder.shard if sharder else modules.place)(self.module, case, self.device)
-        self._place_batches(given, case)
-        self.finite.allows_masks = not (was_finite and tensors.has_non_finite(self._constants(self.batches)))
-        self.module.train(case.mode == "train")
-        self.unit = (model.unit or self.spec.unit).removesuffix("/s")
-        self.items = batches.items(self.batches, case, self.unit)
-        uncounted = batches.why_uncounted(self.batches, case, self.unit, bool(read_batch_size))
-        self.items_known = uncounted is None
-        """Otherwise `items` is only what the case asked for."""
-        self._warnings += [uncounted] if uncounted else []
-        # This lets the host's copies go.
-        self.model = replace(model, module=self.module, inputs=(), targets=(), kwargs={}, more_batches=())
-        self.generation = model.generation
-        if modules.unshaped(self.module):
-            self._shape_lazy_layers()
-        self.parameters = sum(weight.numel() for weight in self.module.parameters())
-        """Of the whole float model."""
-        self.weight_bytes = modules.weight_bytes(self.module)
-        """As this rank stores them."""
-
-    def _constants(self, given: list[Batch]) -> list[torch.Tensor]:
-        held = (*self.module.parameters(), *self.module.buffers(), *batches.input_tensors(given))
-        return [tensor for tensor in held if not torch.nn.parameter.is_lazy(tensor)]
-
-    def _shape_lazy_layers(self) -> None:
-        model, case = self.model, self.case
-        forward = model.step or (model.stages if case.mode == "train" else None) or self.module
-        forward = model.generation.prefill if model.generation and case.mode == "generate" else forward
-        with undoing_changes(self.batches, self.module), self.precision.context(self.device, cache=False):
-            for batch in self.batches:
-                lazy_results.finish(forward(*batch.inputs, **batch.kwargs))
-        for unused in modules.unshaped(self.module):
-            unused.materialize((0,))
-        modules.place(self.module, case, self.device)
-
-    def _place_batches(self, given: list[Batch], case: Case) -> None:
-        self.batches = [batches.place(batch, case, self.device) for batch in given]
-        first, self._cycles = self.batches[0], len(self.batches) > 1
-        self.inputs, self.kwargs, self.targets = first.inputs, first.kwargs, first.targets
-        self.signature = batches.signature(self.batches)
-        """The shapes of every batch's inputs."""
-        everything = tensors.leaves([(batch.inputs, batch.kwargs, batch.targets) for batch in self.batches])
-        self.host_inputs = list(filter(is_on_host, everything))
-        """The inputs and targets that the model keeps on the CPU."""
-
-    def _choose_step(self) -> None:
-        case, model = self.case, self.model
-        self.has_own_step = model.step is not None and case.mode != "generate"
-        """`forward` and `eager` are then that step, which in training also updates the weights."""
-        self._step = {"train": self._train, "eval": self._eval, "generate": self._generate}[case.mode]
-        if self.has_own_step:
-            case = replace(case, protocol=OWN_STEP.name, optimizer=str(OWN_STEP.optimizer))
-            self._step = self._own_training if case.mode == "train" else self._eval
-        elif case.mode == "train" and not model.stages:
-            weightless = not modules.has_weights_to_train(self.module)
-            case = replace(case, optimizer="none") if weightless else case
-            self.trained_inputs = batches.differentiable(self.batches, all_by_default=weightless)
-            if weightless and not self.trained_inputs:
-                raise Skip("the model has no parameter and no floating-point input, so it cannot train")
-        self.case, rules = case, case.rules
-        self._raises_output = self.precision.compute.itemsize < 4 and rules.loss_in_fp32
-        self._to_upload = None
-        if rules.uploads_inputs:
-            self._to_upload = tensors.transform(torch.Tensor.cpu, self.inputs)
-            self.batches = [replace(self.batches[0], inputs=self._to_upload)]  # no second copy on the device
-        inference = rules.inference_mode and case.parallel not in ("dp", "fsdp")
-        self.no_grad = GradMode(inference, watch=case.mode == "eval", own_step=self.has_own_step)
-        own = model.step if self.has_own_step else None
-        if model.calibrate and case.mode == "eval" and self.device.type != "meta":
-            calibration.calibrate(self.module, lambda: self._call_aside(own or self.module))
-        self.eager: Callable[..., Any] = own or wrapping.wrap(self.module, case, self.devices)
-        self.forward = self.eager
-
-    def _infer(self) -> Any:
-        """The first batch's output, or its prefill's, without compiling."""
-        generation = self.model.generation if self.case.mode == "generate" else None
-        with self.no_grad():
-            return self._call_aside(generation.prefill if generation else self.eager)
+    def updater(self, part: torch.nn.Module) -> Updater:
+        if part not in self.updaters:
+            self.updaters[part] = Updater(part, self.case, self.device)
+        return self.updaters[part]
 
     def _call_aside(self, forward: Callable[..., Any]) -> Any:
         with self.keeping_inputs():
@@ -324,11 +212,11 @@ class Workload:
         """Shows what the step does to its inputs and to torch's switches, and whether its result is lazy."""
         self._stepped = True
         snapshot = Snapshot(self._given(), self.module)
-        with self._switches.watching() if self.case.backend == "eager" else contextlib.nullcontext():
-            self._each_batch(check=self.device.type != "meta") if self._cycles else self._one_batch()
-        self._switches.restore()
+        with self.switches.watching() if self.case.backend == "eager" else contextlib.nullcontext():
+            self._each_batch(check=self.device.type != "meta") if len(self.batches) > 1 else self._one_batch()
+        self.switches.restore()
         snapshot.narrow()
-        self._snapshot, self._stale, self._looks_for_lazy = snapshot, snapshot.changed, False
+        self._snapshot, self._stale = snapshot, snapshot.changed
         return self.output
 
     def _each_batch(self, check: bool = False) -> Any:
@@ -349,74 +237,6 @@ class Workload:
         self.begin()
         if self._to_upload is not None:
             self.inputs = tensors.place(self._to_upload, self.device, self.precision.weights)
-        self.output = self._step()
+        self.output = self._step(self)
+        self.batches_run += 1
         return self.output
-
-    def _own_training(self) -> Any:
-        with self.phase("step"):
-            return tensors.transform(torch.Tensor.detach, self.call(self.forward))
-
-    def _eval(self) -> Any:
-        with self.no_grad(), self.phase("forward"):
-            return self.call(self.forward)
-
-    def _train(self) -> torch.Tensor:
-        if self.model.stages:
-            return self._train_in_stages(self.model.stages(*self.inputs, **self.kwargs))
-        updater = self._updater(self.module)
-        position = self._steps % self.case.accumulate
-        self._steps += 1
-        updates = position == self.case.accumulate - 1
-        if position == 0:
-            updater.clear()
-            for tensor in self.trained_inputs:
-                tensor.grad = None
-        keep_local = (
-            contextlib.nullcontext if updates else getattr(self.eager, "no_sync", contextlib.nullcontext)
-        )
-        with keep_local():
-            with self.phase("forward"):
-                loss = self.loss(self.call(self.forward))
-            with self.phase("backward"):
-                updater.backward(loss)
-        if updates:
-            with self.phase("optimizer"):
-                updater.update()
-        return loss.detach()
-
-    def _train_in_stages(self, stages: Iterator[tuple[torch.nn.Module, torch.Tensor]]) -> torch.Tensor:
-        losses: list[torch.Tensor] = []
-        while True:
-            with self.phase("forward"), self.precision.context(self.device):
-                stage = next(stages, None)
-            if stage is None:
-                return torch.stack(losses)
-            part, loss = stage
-            updater = self._updater(part)
-            updater.clear()
-            with self.phase("backward"):
-                updater.backward(loss.to(self.precision.loss))
-            with self.phase("optimizer"):
-                updater.update()
-            losses.append(loss.detach())
-
-    def _generate(self) -> Any:
-        assert self.generation is not None and self.case.new_tokens is not None
-        with self.no_grad(), self.precision.context(self.device):
-            start = self.timer()
-            with self.phase("prefill"):
-                state = self.generation.prefill(*self.inputs, **self.kwargs)
-            last = self.timer()
-            self.first_token_seconds += last - start
-            with self.phase("decode"):
-                for _ in range(self.case.new_tokens - 1):
-                    state = self.generation.decode(state)
-                    if self.case.latency:
-                        start, last = last, self.timer()
-                        self.token_seconds.append(last - start)
-        return state
-
-    def _updater(self, part: torch.nn.Module) -> Updater:
-        if part not in self.updaters:
-            self.updaters[part] = Updater(part, self.case, self.device)
-        return self.updaters[part]

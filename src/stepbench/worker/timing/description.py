@@ -13,13 +13,13 @@ from stepbench.core.results.warnings import CaseWarning
 from stepbench.core.results.work import Work
 from stepbench.worker import tensors
 from stepbench.worker.device import Accelerator
-from stepbench.worker.step import model_file, precision, switches
+from stepbench.worker.step import model_file, switches
 from stepbench.worker.step.workload import Workload
 
 
 def warnings_about(workload: Workload) -> list[CaseWarning]:
     case = workload.case
-    warnings = precision.emulation_warnings(case.precision, workload.device)
+    warnings = []
     on_rocm = Accelerator(workload.device).runtime == "hip"
     if case.channels_last and on_rocm and os.environ.get("PYTORCH_MIOPEN_SUGGEST_NHWC") != "1":
         warnings.append(warn.channels_last_ignored())

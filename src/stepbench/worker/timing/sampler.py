@@ -1,4 +1,4 @@
-"""The one timing loop: steps between two reads of the timer, and a check of their output after the second."""
+"""Takes samples: timed steps on every rank at once, and then a check of their output."""
 
 from __future__ import annotations
 
@@ -51,22 +51,11 @@ class Sampler:
         workload.refresh()
         self._ranks.barrier()
         with self._collector():
-            spans = [1] * steps if workload.changes_inputs else [steps]
-            seconds = sum(map(self._span, spans)) / steps
+            seconds = workload.time_steps(steps) / steps
         first_token = workload.first_token_seconds / steps
         workload.check_output()
         gathered = self._ranks.gather([seconds, first_token])
         slowest, first_token = max(gathered)
-        self.taken.append(Sample(steps, slowest, first_token, [each[0] for each in gathered]))
+        self.taken.append(Sample(steps, slowest, first_token, [times[0] for times in gathered]))
         self.leaks.note(steps, seconds * steps)
         return slowest
-
-    def _span(self, steps: int) -> float:
-        workload = self._workload
-        step = workload.step
-        if workload.changes_inputs:
-            workload.refresh()
-        start = workload.timer()
-        for _ in range(steps):
-            step()
-        return workload.timer() - start
