@@ -197,7 +197,7 @@ class _Form:
         self._tensor, self._saved, self._was_leaf = tensor, tensor.data, tensor.is_leaf
 
     def changed(self) -> bool:
-        now, saved = ((each.shape, each.stride(), each.data_ptr()) for each in (self._tensor, self._saved))
+        now, saved = ((form.shape, form.stride(), form.data_ptr()) for form in (self._tensor, self._saved))
         return now != saved or self._tensor.is_leaf != self._was_leaf
 
     def restore(self) -> None:

@@ -126,8 +126,8 @@ def results(nest: Any) -> Iterator[tuple[torch.Tensor, bool]]:
 def movable(nest: Any) -> list[torch.Tensor]:
     """Each once, and without those that must stay on the host."""
     pinned = {id(leaf.batch_sizes) for leaf, _ in walk(nest) if _is_packed(leaf)}
-    found = {id(tensor): tensor for tensor in leaves(nest) if not is_on_host(tensor)}
-    return [tensor for key, tensor in found.items() if key not in pinned]
+    by_id = {id(tensor): tensor for tensor in leaves(nest) if not is_on_host(tensor)}
+    return [tensor for key, tensor in by_id.items() if key not in pinned]
 
 
 def replaced(function: Change, nest: Any) -> Any:
@@ -246,5 +246,5 @@ def shape(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 def signature(nest: Any) -> str:
     """Part of a saved run's work, which has never counted the tensors in plain objects."""
-    found = [leaf for leaf, in_object in walk(nest) if isinstance(leaf, torch.Tensor) and not in_object]
-    return ", ".join("x".join(map(str, shape(tensor))) or "scalar" for tensor in found)
+    loose = [leaf for leaf, in_object in walk(nest) if isinstance(leaf, torch.Tensor) and not in_object]
+    return ", ".join("x".join(map(str, shape(tensor))) or "scalar" for tensor in loose)

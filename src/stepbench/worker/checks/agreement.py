@@ -233,6 +233,6 @@ def _may_be_ties(name: str, answer: Answer, expected: Answer) -> bool:
     part, share = answer.get(name), values.distance(answer.get(name), expected.get(name))
     if part is None or part.is_floating_point() or not math.isfinite(share):
         return False
-    floats = [key for key, each in answer.items() if each is not None and each.is_floating_point()]
+    floats = [key for key, other in answer.items() if other is not None and other.is_floating_point()]
     rounded = not floats or any(values.distance(answer[key], expected.get(key)) for key in floats)
     return rounded and (share <= 0.5 or part.numel() < MANY_VALUES)

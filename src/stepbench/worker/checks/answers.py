@@ -79,17 +79,21 @@ def _written(before: Answer, after: Answer) -> Answer:
 
 
 def _parts(output: Any) -> Answer:
-    found = list(tensors.results(output))
+    results = list(tensors.results(output))
     parts: Answer = {}
     for name, wanted in (("output", False), (ATTRIBUTE, True)):
-        for index, tensor in enumerate(tensor for tensor, in_object in found if in_object == wanted):
+        for index, tensor in enumerate(tensor for tensor, in_object in results if in_object == wanted):
             parts[f"{name} {index}" if index else name] = values.on_host(tensor, MOST_VALUES)
     return parts
 
 
 def _learned(workload: Workload) -> list[torch.Tensor]:
     given = tensors.leaves((workload.inputs, workload.kwargs))
-    return [each for each in (*workload.module.parameters(), *given) if each.requires_grad and each.is_leaf]
+    return [
+        tensor
+        for tensor in (*workload.module.parameters(), *given)
+        if tensor.requires_grad and tensor.is_leaf
+    ]
 
 
 def _gradients(workload: Workload, output: Any) -> Answer:
@@ -98,14 +102,16 @@ def _gradients(workload: Workload, output: Any) -> Answer:
         tensor.grad = None
     scale = LOSS_SCALE if workload.precision.compute == torch.float16 else 1.0
     (workload.loss(output) * scale).backward()
-    samples = [values.on_host(each.grad, MOST_OF_A_GRADIENT) for each in learned if each.grad is not None]
+    samples = [
+        values.on_host(tensor.grad, MOST_OF_A_GRADIENT) for tensor in learned if tensor.grad is not None
+    ]
     return _joined(samples, scale, may_overflow=scale > 1)
 
 
 def _joined(gradients: list[torch.Tensor | None], scale: float, may_overflow: bool) -> Answer:
     if not gradients:
         return {}
-    read = [each for each in gradients if each is not None]
+    read = [gradient for gradient in gradients if gradient is not None]
     if len(read) < len(gradients):
         return {GRADIENTS: None}
     joined = torch.cat(read) / scale

@@ -72,7 +72,7 @@ def _is_zero(tensor: torch.Tensor) -> bool:
 def _step(workload: Workload) -> tuple[Any, set[torch.dtype]]:
     """Step past any updates that the loss scaler skips. Returns the module's output and its layers' types."""
     outputs, computed = [], set()
-    parts = [each for each in workload.module.modules() if not isinstance(each, torch.jit.ScriptModule)]
+    parts = [part for part in workload.module.modules() if not isinstance(part, torch.jit.ScriptModule)]
     layers = [module for module in parts if isinstance(module, LAYERS)]
     hooks = [layer.register_forward_hook(lambda _, __, out: computed.add(out.dtype)) for layer in layers]
     if workload.module in parts:

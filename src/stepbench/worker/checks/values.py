@@ -16,20 +16,20 @@ def sample(tensor: torch.Tensor, most: int) -> torch.Tensor | None:
     """Up to `most` of its values, on the tensor's device. None if its kind cannot be read."""
     try:
         with torch.no_grad():
-            found = tensors.subsample(_dense(tensor, most), most)
+            picked = tensors.subsample(_dense(tensor, most), most)
     except (RuntimeError, TypeError):
         return None
-    return found.as_subclass(torch.Tensor) if tensors.is_plain(found) else None
+    return picked.as_subclass(torch.Tensor) if tensors.is_plain(picked) else None
 
 
 def on_host(tensor: torch.Tensor, most: int) -> torch.Tensor | None:
     """A sample as int64 if its values are whole, else as float64."""
-    if (found := sample(tensor, most)) is None:
+    if (picked := sample(tensor, most)) is None:
         return None
-    found = found.cpu()
-    if found.is_complex():
-        found = torch.view_as_real(found.resolve_conj()).flatten()
-    return found.to(torch.float64 if found.is_floating_point() else torch.int64)
+    picked = picked.cpu()
+    if picked.is_complex():
+        picked = torch.view_as_real(picked.resolve_conj()).flatten()
+    return picked.to(torch.float64 if picked.is_floating_point() else torch.int64)
 
 
 def has_nan(tensor: torch.Tensor) -> bool:

@@ -67,7 +67,9 @@ class Gpu:
 
     def processes(self) -> list[int]:
         listed = self._smi.amdsmi_get_gpu_process_list(self._handle)
-        return [int(each["pid"]) for each in listed if each["memory_usage"]["vram_mem"] >= IN_USE_BYTES]
+        return [
+            int(process["pid"]) for process in listed if process["memory_usage"]["vram_mem"] >= IN_USE_BYTES
+        ]
 
     def _temperature(self, place: str) -> Any:
         smi = self._smi

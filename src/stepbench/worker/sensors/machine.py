@@ -23,7 +23,7 @@ _DISTRIBUTION = re.compile(r"([^-]+)-([^-]+?)(?:-.*)?\.(?:dist|egg)-info")
 
 def describe() -> dict[str, Any]:
     """Touches the GPU driver, so a process that will fork must not call it."""
-    found = [torch.device(kind, i) for kind in devices.ACCELERATORS for i in range(devices.count(kind))]
+    gpus = [torch.device(kind, i) for kind in devices.ACCELERATORS for i in range(devices.count(kind))]
     convolutions = _convolution_library() if devices.count("cuda") else None
     return {
         "node": platform.node(),
@@ -42,7 +42,7 @@ def describe() -> dict[str, Any]:
         "cudnn_version": None if torch.version.hip else convolutions,
         "miopen_version": convolutions if torch.version.hip else None,
         "driver_version": telemetry.driver_version() if devices.count("cuda") else None,
-        "devices": [_device(device) for device in (torch.device("cpu"), *found)],
+        "devices": [_device(device) for device in (torch.device("cpu"), *gpus)],
         "variables": variables.recorded(os.environ),
         "variables_method": variables.METHOD,
         "packages": packages(),
@@ -51,13 +51,13 @@ def describe() -> dict[str, Any]:
 
 def packages() -> dict[str, str]:
     """From the names of the metadata folders. Opening each one, as importlib does, is far slower."""
-    found: dict[str, str] = {}
+    versions: dict[str, str] = {}
     for folder in sys.path:
         with contextlib.suppress(OSError):
             for entry in Path(folder).iterdir():
                 if match := _DISTRIBUTION.fullmatch(entry.name):
-                    found.setdefault(re.sub(r"[_.]+", "-", match[1]).lower(), match[2])
-    return dict(sorted(found.items()))
+                    versions.setdefault(re.sub(r"[_.]+", "-", match[1]).lower(), match[2])
+    return dict(sorted(versions.items()))
 
 
 def _device(device: torch.device) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Gpu:
         return [reason for reason, mask in REASONS.items() if bits & mask]
 
     def processes(self) -> list[int]:
-        return [int(each.pid) for each in self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)]
+        return [int(process.pid) for process in self._nvml.nvmlDeviceGetComputeRunningProcesses(self._handle)]
 
     def _function(self, old: str, new: str) -> Any:
         """Old drivers lack the new name, and CUDA 14 is to drop the old one."""

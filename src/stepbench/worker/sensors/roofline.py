@@ -59,8 +59,8 @@ def try_kernels(device: torch.device) -> None:
     }
     for name, (kernel, shape) in kernels.items():
         operands = [torch.randn(shape), torch.randn(shape)]
-        expected = kernel(*(each.double() for each in operands)).float().to(device)
-        result = kernel(*(each.to(device) for each in operands))
+        expected = kernel(*(operand.double() for operand in operands)).float().to(device)
+        result = kernel(*(operand.to(device) for operand in operands))
         if wrong := int((~torch.isclose(result, expected, rtol=1e-3, atol=1e-3)).sum()):
             raise CaseFailed("invalid", f"{name} gave {wrong} wrong values of {expected.numel()}")
 

@@ -113,12 +113,12 @@ class Monitor:
             ),
             "power_watts": counted or polled,
             "joules_per_item": counted * (self._end - self._start) / items if counted and items else None,
-            "throttling": sorted({reason for each in reasons for reason in each}) if reasons else None,
+            "throttling": sorted({reason for active in reasons for reason in active}) if reasons else None,
         }
 
     def warnings(self) -> list[CaseWarning]:
         reasons = self._reasons()
-        counts = {reason: sum(reason in each for each in reasons) for reason in ADVICE}
+        counts = {reason: sum(reason in active for active in reasons) for reason in ADVICE}
         if 2 * counts["power"] < len(reasons):  # a healthy GPU touches its power limit now and then
             counts["power"] = 0
         return [

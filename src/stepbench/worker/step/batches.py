@@ -17,7 +17,7 @@ from stepbench.worker.step.precision import PRECISIONS
 
 
 def of(model: Model) -> list[Batch]:
-    more = [each if isinstance(each, Batch) else Batch(each) for each in model.more_batches]
+    more = [batch if isinstance(batch, Batch) else Batch(batch) for batch in model.more_batches]
     return [Batch(model.inputs, model.targets, model.kwargs, model.items), *more]
 
 
@@ -44,13 +44,13 @@ def input_tensors(batches: list[Batch]) -> list[torch.Tensor]:
 
 def differentiable(batches: list[Batch], all_by_default: bool) -> list[torch.Tensor]:
     """The inputs that ask for a gradient. With `all_by_default` and none that does, all that can have one."""
-    found = input_tensors(batches)
-    if all_by_default and not any(tensor.requires_grad for tensor in found):
-        for tensor in found:
+    given = input_tensors(batches)
+    if all_by_default and not any(tensor.requires_grad for tensor in given):
+        for tensor in given:
             tensor.requires_grad_(
                 (tensor.is_floating_point() or tensor.is_complex()) and not is_on_host(tensor)
             )
-    return list({id(tensor): tensor for tensor in found if tensor.requires_grad}.values())
+    return list({id(tensor): tensor for tensor in given if tensor.requires_grad}.values())
 
 
 def items(batches: list[Batch], case: Case, unit: str) -> int:

@@ -163,8 +163,8 @@ def _broken_rules(model: Model) -> Iterator[tuple[str, str]]:
     more = model.more_batches if isinstance(model.more_batches, tuple | list) else [None]
     parts = [
         part
-        for each in more
-        for part in ((each.inputs, each.targets) if isinstance(each, Batch) else (each,))
+        for batch in more
+        for part in ((batch.inputs, batch.targets) if isinstance(batch, Batch) else (batch,))
     ]
     if not all(isinstance(part, tuple | list) for part in parts):
         yield (
@@ -188,9 +188,9 @@ def users_files() -> list[str]:
     """The loaded files that are not Python's, stepbench's, or in an environment's site-packages."""
     own = [PACKAGE, *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib"))]
     named = [
-        vars(each).get("__file__")
-        for name, each in list(sys.modules.items())
-        if isinstance(each, types.ModuleType) and not name.startswith(GENERATED)
+        vars(module).get("__file__")
+        for name, module in list(sys.modules.items())
+        if isinstance(module, types.ModuleType) and not name.startswith(GENERATED)
     ]
     outside = [
         name for name in named if isinstance(name, str) and not re.search("(site|dist)-packages", name)

@@ -93,12 +93,10 @@ def _is_quantized(layer: torch.nn.Module) -> bool:
     return ".quantized" in type(layer).__module__ or next(codes, None) is not None
 
 
-def warnings_about(found: Quantization) -> list[CaseWarning]:
-    if (found.converted_share or 0) >= MOSTLY:
+def warnings_about(quantization: Quantization) -> list[CaseWarning]:
+    if (share := quantization.converted_share or 0) >= MOSTLY:
         return []
-    text = (
-        f"only {found.converted_share:.1%} of the weights were converted, as the rest are not in an nn.Linear"
-    )
+    text = f"only {share:.1%} of the weights were converted, as the rest are not in an nn.Linear"
     return [CaseWarning("partly-quantized", f"{text} that the scheme takes; much of the time may be float's")]
 
 
@@ -108,7 +106,7 @@ def _convert_layers(module: torch.nn.Module, scheme: str) -> int:
 
     converted = {}
     # By their identity before any is replaced, so that a weight that layers share counts once.
-    layers = [(each, id(each.weight)) for each in module.modules() if isinstance(each, torch.nn.Linear)]
+    layers = [(layer, id(layer.weight)) for layer in module.modules() if isinstance(layer, torch.nn.Linear)]
     for layer, identity in layers:
         is_float = type(layer.weight) is torch.nn.Parameter and not _is_quantized(layer)
         if is_float and (config := _config(scheme, layer.weight)):
@@ -158,7 +156,7 @@ def _skip_on_failure(what: str) -> Iterator[None]:
 def _answer(forward: Callable[[], Any]) -> list[torch.Tensor]:
     with seeds.seeded(0):
         samples = [values.on_host(part, MOST_VALUES) for part in tensors.floats(forward())]
-    return [each for each in samples if each is not None]
+    return [sample for sample in samples if sample is not None]
 
 
 def _error(answer: list[torch.Tensor], expected: list[torch.Tensor]) -> float | None:

@@ -80,7 +80,7 @@ class Updater:
 def _copy_shards(targets: list[Any], sources: list[Any]) -> None:
     """torch has no such operator for sharded tensors."""
     with torch.no_grad():
-        torch._foreach_copy_([each.to_local() for each in targets], [each.to_local() for each in sources])
+        torch._foreach_copy_([shard.to_local() for shard in targets], [shard.to_local() for shard in sources])
 
 
 def _optimizer(
