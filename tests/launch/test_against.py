@@ -3,7 +3,11 @@
 import sys
 import venv
 
+import pytest
+
 from harness import CPU_EVAL, SITE, eval_name, suite
+
+pytestmark = pytest.mark.slow
 
 BRIEF = [*CPU_EVAL, "--against-time=1"]
 

@@ -274,7 +274,7 @@ class AnyOrder(RuleBasedStateMachine):
             assert {each.name: each.median for each in read(path).measurements}.items() >= finished.items()
 
 
-TestAnyOrder = AnyOrder.TestCase
+TestAnyOrder = pytest.mark.slow(AnyOrder.TestCase)
 TestAnyOrder.settings = settings(
     max_examples=20,
     stateful_step_count=14,

@@ -6,6 +6,8 @@ import pytest
 
 from harness import command, suite
 
+pytestmark = pytest.mark.slow
+
 NEED_TORCH = ("inductor", "matmul", "not a ROCm build")
 CASES = [
     (["--model=resnet5"], "resnet50"),

@@ -25,6 +25,8 @@ from stepbench.store.format import extra_info
 from stepbench.store.runs.journal import Header, Journal
 from stepbench.store.runs.storage import Storage
 
+pytestmark = pytest.mark.slow
+
 FAULTS = {
     "fault_raise": ("error", "ValueError: planted failure"),
     "fault_exit": ("error", "SystemExit"),

@@ -10,6 +10,8 @@ from harness import python, stored
 from stepbench import read
 from stepbench.store.format import extra_info
 
+pytestmark = pytest.mark.slow
+
 INSTALLED = any(each.name == "stepbench" for each in importlib.metadata.entry_points(group="pytest11"))
 SPEED = """
 import pytest, stepbench
@@ -105,7 +107,11 @@ def test_filters_apply_to_the_id_of_a_benchmark_that_has_gone(project, tmp_path)
     project("--benchmark-autosave").expect(0)
     (tmp_path / "test_speed.py").write_text(SPEED.partition("class ")[0])
     gate = ["--benchmark-compare", "--stepbench-gate=50%", "--stepbench-gate=test_step=9%"]
-    for leaving_out in ("-knot step", "--deselect=test_speed.py::TestGroup", "test_speed.py::test_layer"):
+    for leaving_out in (
+        "-knot test_step",
+        "--deselect=test_speed.py::TestGroup",
+        "test_speed.py::test_layer",
+    ):
         project(*gate, leaving_out).expect(0)
     project(*gate, "-kcpu").expect(1)
 

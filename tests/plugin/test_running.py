@@ -11,6 +11,8 @@ import pytest
 from harness import CPU_EVAL, command, environment, eval_name, pytest_arguments, python, stored, suite
 from stepbench import read
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

@@ -6,6 +6,8 @@ import pytest
 
 from harness import CPU_EVAL, PLANTED, ROOT, command, eval_name, python, suite
 
+pytestmark = pytest.mark.slow
+
 FAKE = {"fake_workers": True}
 
 
@@ -25,7 +27,7 @@ def test_a_run_and_its_comparison_fit_the_terminal(tmp_path, columns):
     assert [
         line
         for line in own.splitlines()
-        if len(line) > columns and not line.startswith("PASSED") and str(tmp_path) not in line
+        if len(line) > columns and not line.startswith(("PASSED", "saved: "))
     ] == []
 
 

@@ -10,6 +10,8 @@ from harness import CPU_EVAL, builds, eval_name, gone, needs_fake_gpu, stored, s
 from stepbench.core.cases.case import Case
 from stepbench.launch.workers.slots import Slots, physical_cores
 
+pytestmark = pytest.mark.slow
+
 two_cores = pytest.mark.skipif(len(physical_cores()) < 2, reason="needs two cores")
 
 

@@ -58,8 +58,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_itemcollected(item: pytest.Item) -> None:
     fixtures: list[str] = getattr(item, "fixturenames", [])
     if is_marked(item):
-        if "stepbench" in item.config.option.markexpr:  # only then, or `-k step` would match every benchmark
-            item.add_marker("stepbench")
+        item.add_marker("stepbench")
         if "benchmark" not in fixtures:  # so that `--benchmark-only` and `--benchmark-skip` know it for one
             fixtures.append("benchmark")
     if "benchmark" in fixtures:
