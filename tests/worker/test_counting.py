@@ -9,7 +9,9 @@ import torch
 from planted_cases import BRIEF, bench, diagnosed, warned, workload
 from torch import nn
 
+from stepbench import CaseFailed
 from stepbench.worker.counting import counts, profiler
+from stepbench.worker.step.workload import Workload
 
 pytestmark = pytest.mark.slow
 
@@ -24,6 +26,16 @@ def block(size=MIB):
 def keeping(size, every=1, most=None):
     kept, calls = collections.deque(maxlen=most), iter(range(10**9))
     return lambda: kept.append(block(size)) if next(calls) % every == 0 else None
+
+
+def keeping_floats():
+    chain = [None]
+
+    def habit():
+        for number in range(2000):
+            chain[0] = (chain[0], number + 0.5)
+
+    return habit
 
 
 def littering():
@@ -49,18 +61,27 @@ def with_habit(habit, budget):
         (lambda: keeping(MIB), replace(BRIEF, min_rounds=1), MIB),
         (lambda: keeping(2**17), TWELVE_SAMPLES, 2**17),
         (lambda: keeping(MIB, every=4), TWELVE_SAMPLES, MIB / 4),
+        (keeping_floats, TWELVE_SAMPLES, 2000 * (64 + 32)),
         (lambda: keeping(MIB, most=15), TWELVE_SAMPLES, 0),
         (lambda: littering, TWELVE_SAMPLES, 0),
         (varying, TWELVE_SAMPLES, 0),
         (lambda: lambda: None, TWELVE_SAMPLES, 0),
     ],
-    ids=["one sample", "small", "periodic", "bounded cache", "garbage", "varying", "none"],
+    ids=["one sample", "small", "periodic", "Python objects", "bounded cache", "garbage", "varying", "none"],
 )
 def test_a_leak_is_what_each_step_keeps_for_good(habit, budget, rate, interleaved):
     runner = with_habit(habit(), budget)
     result = runner.finish(runner.samples([1] * budget.min_rounds)) if interleaved else runner.measure()
     assert result.metrics.leak_bytes_per_step == pytest.approx(rate, rel=0.1)
     assert ("leak" in warned(result)) == bool(rate)
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_a_step_that_keeps_growing_is_refused(interleaved, monkeypatch):
+    monkeypatch.setattr(Workload, "timer", lambda self: 1e-4 * self.batches_run**2)
+    runner = bench("habit_none", TWELVE_SAMPLES)
+    with pytest.raises(CaseFailed, match="keeps growing"):
+        runner.finish(runner.samples([1] * 12)) if interleaved else runner.measure()
 
 
 @pytest.mark.parametrize(("frees_first", "blocks"), [(False, 2), (True, 1)])

@@ -4,6 +4,7 @@ import importlib.util
 import sys
 import threading
 import time
+from dataclasses import asdict, astuple
 from types import SimpleNamespace
 
 import pytest
@@ -89,7 +90,7 @@ def unsupported(*_):
 def test_each_card_is_read_in_the_right_units(rig, library, card, expected):
     rig.install(library)
     monitor = rig.watch(card, seconds=4)
-    summary = monitor.summary(items=400)
+    summary = asdict(monitor.summary(items=400))
     assert list(summary) == [
         "clock_mhz",
         "temperature_celsius",
@@ -106,7 +107,7 @@ def test_each_card_is_read_in_the_right_units(rig, library, card, expected):
 @pytest.mark.parametrize(("seconds", "watts"), [(1.9, 250), (0.1, None)])
 def test_a_short_span_gives_no_energy(rig, seconds, watts):
     rig.install("pynvml")
-    summary = rig.watch(0, seconds).summary(100)
+    summary = asdict(rig.watch(0, seconds).summary(100))
     assert (summary["joules_per_item"], summary["power_watts"], summary["clock_mhz"]) == (None, watts, 1900)
 
 
@@ -114,7 +115,7 @@ def test_a_short_span_gives_no_energy(rig, seconds, watts):
 def test_a_counter_that_contradicts_the_power_is_dropped(rig, milliwatts):
     nvml = rig.install("pynvml")
     nvml.nvmlDeviceGetTotalEnergyConsumption = lambda _: 1e12 + milliwatts * nvml.time.now
-    summary = rig.watch(0, 4).summary(100)
+    summary = asdict(rig.watch(0, 4).summary(100))
     assert (summary["joules_per_item"], summary["power_watts"]) == (None, 250)
 
 
@@ -123,7 +124,7 @@ def test_the_power_limit_is_a_warning_only_when_it_lasts(rig, capped, warnings):
     bits = iter([0x4] * capped + [0] * 20)
     rig.install("pynvml").nvmlDeviceGetCurrentClocksEventReasons = lambda _: next(bits)
     monitor = rig.watch(0, 4)
-    assert monitor.summary(1)["throttling"] == ["power"]
+    assert monitor.summary(1).throttling == ["power"]
     assert len(monitor.warnings()) == warnings
 
 
@@ -132,7 +133,7 @@ def test_unsupported_readings_are_null(rig):
     for name in [name for name in vars(nvml) if name.startswith("nvmlDeviceGet") and "Handle" not in name]:
         setattr(nvml, name, unsupported)
     monitor = rig.watch(0, 4)
-    assert set(monitor.summary(1).values()) == {None}
+    assert set(astuple(monitor.summary(1))) == {None}
     assert monitor.warnings() == []
 
 

@@ -1,12 +1,14 @@
 """Warm-up and sampling, on made-up step times."""
 
 import itertools
+import random
 
 import pytest
 
+from stepbench import CaseFailed
 from stepbench.core.cases.budget import Budget
 from stepbench.worker.ranks.watchdog import Progress
-from stepbench.worker.timing import sampling
+from stepbench.worker.timing import growth, sampling
 
 
 def steps(times):
@@ -53,6 +55,45 @@ def test_a_sample_lasts_20_ms_and_holds_whole_updates(seconds):
 )
 def test_the_number_of_samples(seconds, budget, count):
     assert len(sampling.collect(lambda _: seconds, budget, 1)) == count
+
+
+def is_refused(seconds_of_step, seed=0):
+    """On a machine whose load comes and goes, for a hundred steps at a time."""
+    chance, numbers, times = random.Random(seed), itertools.count(), []
+
+    def noisy(number):
+        load = random.Random(1000 * seed + number // 100).choice([0, 0, 0.3, 1])
+        return seconds_of_step(number) * (1 + load * chance.expovariate(1))
+
+    def take(count):
+        times.append(steps(map(noisy, numbers))(count))
+        return times[-1]
+
+    warmup = sampling.warm_up(take, Budget())
+    samples = sampling.collect(take, Budget(), sampling.steps_per_sample(warmup.step_seconds, Budget()))
+    try:
+        growth.check(take, samples, min(times), next(numbers))
+    except CaseFailed:
+        return True
+    return False
+
+
+@pytest.mark.parametrize(
+    ("seconds_of_step", "refused"),
+    [
+        (lambda n: 1e-3 + 5e-5 * n, True),
+        (lambda n: 0.01 + 3e-4 * n, True),
+        (lambda n: 0.005, False),
+        (lambda n: 0.005 * (1 + (n > 150)), False),
+        (lambda n: 0.005 * (2 - 0.998**n), False),
+        (lambda n: 1e-3 + 5e-5 * min(n, 64), False),
+        (lambda n: 1e-3 * (1 + n % 16), False),
+    ],
+    ids=["cache", "slow cache", "steady", "new neighbour", "throttling", "sliding window", "cycle"],
+)
+def test_only_a_step_that_keeps_growing_is_refused(seconds_of_step, refused):
+    verdicts = [is_refused(seconds_of_step, seed) for seed in range(10)]
+    assert sum(verdicts) >= 8 if refused else not any(verdicts)
 
 
 def watch(posts, seconds, lenient=False):

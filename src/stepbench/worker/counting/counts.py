@@ -124,7 +124,7 @@ class Tally:
         for event in piece.roots:
             self._visit(event, within=False, in_optimizer=False)
         # By address, since the profiler knows the size of only those blocks that it saw being allocated.
-        for _, address, size in sorted(self._allocations, key=lambda each: each[0]):
+        for _, address, size in sorted(self._allocations, key=lambda allocation: allocation[0]):
             if address is None:
                 self._held -= size
                 self._inherited += size
@@ -152,7 +152,9 @@ class Tally:
                 inputs = fields.inputs
                 waits = self._is_wait(name, inputs, by_user=not (within or in_optimizer))
             if listed:
-                self._calls[label(name, (each.sizes for each in inputs if isinstance(each, Tensor)))] += 1
+                self._calls[
+                    label(name, (argument.sizes for argument in inputs if isinstance(argument, Tensor)))
+                ] += 1
             if name in ATTENTION_KERNELS:
                 self.kernels.add(ATTENTION_KERNELS[name])
         elif name.startswith(FREED) and name.removeprefix(FREED).isdigit():
@@ -167,8 +169,8 @@ class Tally:
     def _is_wait(self, name: str, inputs: list[Any], by_user: bool) -> bool:
         """On a CPU, whether it would be one on a GPU: torch's optimizers keep their step counts on the host."""
         if name == "aten::copy_":
-            places = {each.device.type for each in inputs[:2] if isinstance(each, Tensor)}
-            return len(places) > 1 and not any(each is not None and each for each in inputs[2:])
+            places = {argument.device.type for argument in inputs[:2] if isinstance(argument, Tensor)}
+            return len(places) > 1 and not any(argument is not None and argument for argument in inputs[2:])
         on_cpu = self._type == "cpu"
         reads = name in READS_A_VALUE and (by_user or not on_cpu)
         if reads or name in READS_A_SIZE or (name == MAKES_A_LIST and on_cpu and by_user):

@@ -56,14 +56,14 @@ class Counter:
         self.met_compiled_code |= name.startswith(COMPILED_REGION)
         if name.startswith(MODULE):
             module = name.removeprefix(MODULE)
-        found = sum(self._count(child, piece, module) for child in event.children)
-        if is_operator(name) and (formulas.factorises(name) or (formulas.may_multiply(name) and not found)):
+        counted = sum(self._count(child, piece, module) for child in event.children)
+        if is_operator(name) and (formulas.factorises(name) or (formulas.may_multiply(name) and not counted)):
             self.incomplete.add(module)
-        return bool(found)
+        return bool(counted)
 
     def _add(self, formula: Any, arguments: list[Any], module: str) -> None:
-        operands = [each for each in arguments if isinstance(each, Tensor)]
-        if any(each.layout != torch.strided or each.dtype.is_complex for each in operands):
+        operands = [operand for operand in arguments if isinstance(operand, Tensor)]
+        if any(operand.layout != torch.strided or operand.dtype.is_complex for operand in operands):
             self.incomplete.add(module)
             return
         try:
@@ -87,14 +87,14 @@ def count_step(workload: Workload) -> Counter:
 
 def without_running(spec: ModelSpec, case: Case) -> dict[str, Any]:
     """Parameters and FLOPs per item, from a step on the meta device."""
-    found: dict[str, Any] = {}
+    sizes: dict[str, Any] = {}
     per_item: dict[str, float | None] = {}
     notes = {}
     for mode in ("eval", "train"):
         per_item[mode] = None
         try:
             workload = Workload(spec, replace(case, mode=mode, device="meta", optimizer="none"))
-            found = found or {
+            sizes = sizes or {
                 "parameters": workload.parameters,
                 "unit": workload.unit,
                 "inputs": workload.signature,
@@ -107,7 +107,7 @@ def without_running(spec: ModelSpec, case: Case) -> dict[str, Any]:
                 raise
             notes[mode] = str(reason)
         except (RuntimeError, NotImplementedError):
-            if not found:
+            if not sizes:
                 raise
             notes[mode] = "it does not run on the meta device, so only `stepbench run` can count its FLOPs"
-    return {"model": spec.name, **found, "flops_per_item": per_item, "notes": notes}
+    return {"model": spec.name, **sizes, "flops_per_item": per_item, "notes": notes}

@@ -25,40 +25,41 @@ class LeakWatch:
     def __init__(self, device: torch.device) -> None:
         gc.collect(1)  # a full collection would let a GPU cool
         self._before = {place: memory.in_use(place) for place in (device, torch.device("cpu"))}
-        self._steps, self._seconds = 0, 0.0
 
-    def note(self, steps: int, seconds: float) -> None:
-        """Call it after each sample."""
-        self._steps += steps
-        self._seconds += seconds
+    def growth(
+        self, workload: Workload, ranks: Ranks, steps: int, seconds: float
+    ) -> dict[torch.device, float]:
+        """Bytes a step, in each place that can be read: 0 unless it grew, and goes on growing in further steps.
 
-    def growth(self, workload: Workload, ranks: Ranks) -> dict[torch.device, float]:
-        """Bytes a step, in each place that can be read: 0 unless it grew, and goes on growing in further steps."""
+        `steps` were taken since it was made, in that many `seconds`.
+        """
         rates = {}
         for place, before in self._before.items():
-            if before is not None and self._steps:
-                rate = ranks.largest((_in_use(place) - before) / self._steps)
-                rates[place] = self._confirmed(rate, place, workload, ranks)
+            if before is None or not steps:
+                continue
+            rate = ranks.largest((_in_use(place) - before) / steps)
+            if rate < LEAST_BYTES_PER_STEP:
+                rates[place] = 0.0
+                continue
+            stretch = max(steps / STRETCHES, min(2 * LEAST_BYTES / rate, STRETCH_SECONDS * steps / seconds))
+            rates[place] = _confirmed(rate, place, workload, ranks, stretch)
         return rates
 
-    def _confirmed(self, rate: float, place: torch.device, workload: Workload, ranks: Ranks) -> float:
-        if rate < LEAST_BYTES_PER_STEP:
+
+def _confirmed(rate: float, place: torch.device, workload: Workload, ranks: Ranks, stretch: float) -> float:
+    steps = workload.case.accumulate * math.ceil(stretch / workload.case.accumulate)
+    readings = [_in_use(place)]
+    for _ in range(STRETCHES):
+        try:
+            for _ in range(steps):
+                workload.step()
+        except Exception:  # most likely, the leak has used up the memory
+            return rate
+        workload.token_seconds.clear()
+        readings.append(_in_use(place))
+        if ranks.largest(readings[-1] - readings[-2]) < max(LEAST_BYTES, steps * LEAST_BYTES_PER_STEP):
             return 0.0
-        affordable = STRETCH_SECONDS * self._steps / self._seconds
-        wanted = ranks.largest(max(self._steps / STRETCHES, min(2 * LEAST_BYTES / rate, affordable)))
-        steps = workload.case.accumulate * math.ceil(wanted / workload.case.accumulate)
-        readings = [_in_use(place)]
-        for _ in range(STRETCHES):
-            try:
-                for _ in range(steps):
-                    workload.step()
-            except Exception:  # most likely, the leak has used up the memory
-                return rate
-            workload.token_seconds.clear()
-            readings.append(_in_use(place))
-            if ranks.largest(readings[-1] - readings[-2]) < max(LEAST_BYTES, steps * LEAST_BYTES_PER_STEP):
-                return 0.0
-        return ranks.largest(readings[-1] - readings[0]) / (STRETCHES * steps)
+    return ranks.largest(readings[-1] - readings[0]) / (STRETCHES * steps)
 
 
 def _in_use(place: torch.device) -> int:

@@ -8,7 +8,9 @@ import functools
 import gc
 import os
 import platform
+import re
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
@@ -100,9 +102,9 @@ def held_by_graphs(device: torch.device) -> int:
     """A CUDA graph's replay allocates nothing: its activations lie in a private pool, which looks free."""
     if device.type != "cuda":
         return 0
-    segments = [each for each in torch.cuda.memory_snapshot() if each["device"] == device.index]
-    private = [each for each in segments if any(each.get("segment_pool_id", ()))]
-    return sum(each["total_size"] - each["allocated_size"] for each in private)
+    segments = [segment for segment in torch.cuda.memory_snapshot() if segment["device"] == device.index]
+    private = [segment for segment in segments if any(segment.get("segment_pool_id", ()))]
+    return sum(segment["total_size"] - segment["allocated_size"] for segment in private)
 
 
 def spills(device: torch.device) -> bool:
@@ -125,7 +127,22 @@ def in_use(device: torch.device) -> int | None:
         return None
     read.restype = _HeapFigures
     heap = read()
-    return int(heap.uordblks + heap.hblkhd)
+    return int(heap.uordblks + heap.hblkhd) + _small_objects()
+
+
+def _small_objects() -> int:
+    """Their bytes. Python keeps them outside the C heap, and reports them only on the standard error."""
+    with tempfile.TemporaryFile() as report:
+        usual = os.dup(2)
+        try:
+            os.dup2(report.fileno(), 2)
+            sys._debugmallocstats()
+        finally:
+            os.dup2(usual, 2)
+            os.close(usual)
+        report.seek(0)
+        total = re.search(rb"bytes in allocated blocks *= *([\d,]+)", report.read())
+    return int(total[1].replace(b",", b"")) if total else 0
 
 
 class _HeapFigures(ctypes.Structure):

@@ -37,25 +37,13 @@ def _profile(activities: list[ProfilerActivity], shapes: bool = False) -> torch.
     return torch.profiler.profile(activities=activities, record_shapes=shapes)
 
 
-def _run(workload: Workload, steps: int) -> float:
-    """The seconds that they took, without those for putting changed inputs back."""
-    elapsed = 0.0
-    for span in [1] * steps if workload.changes_inputs else [steps]:
-        workload.refresh()
-        start = workload.timer()
-        for _ in range(span):
-            workload.step()
-        elapsed += workload.timer() - start
-    return elapsed
-
-
 def device_seconds(workload: Workload, steps: int) -> float | None:
     """For how long a step's kernels run, where the vendor's library can trace them."""
     if not (activities := device_activities(workload.device)):
         return None
     try:
         with profiling(_profile([ProfilerActivity.CPU, *activities])) as profile:
-            _run(workload, steps)
+            workload.time_steps(steps)
     except Exception:  # the same steps have just run, so this is the profile's fault
         return None
     events = profile.profiler.kineto_results.events()
@@ -85,7 +73,7 @@ def operators(
     workload.phase = lambda name: torch.profiler.record_function(MARK + name)
     try:
         with profiling(_profile(activities, by_shape)) as profile:
-            elapsed = _run(workload, steps)
+            elapsed = workload.time_steps(steps)
     finally:
         workload.phase = contextlib.nullcontext
     if trace:

@@ -63,13 +63,15 @@ class Piece:
 
     @functools.cached_property
     def _flat(self) -> dict[int, Any]:
-        return {each.correlation_id(): each for each in self._results.events() if is_operator(each.name())}
+        return {
+            event.correlation_id(): event for event in self._results.events() if is_operator(event.name())
+        }
 
 
 @contextlib.contextmanager
 def _without_shortcuts() -> Iterator[None]:
     """Newer torch calls a `custom_op` that is written in Python by a way that the profiler does not see."""
-    operators = [each._opoverload for each in torch._library.custom_ops.OPDEFS.values()]
+    operators = [definition._opoverload for definition in torch._library.custom_ops.OPDEFS.values()]
     direct = [operator for operator in operators if getattr(operator, "_pyobj_dispatcher", None)]
     for operator in direct:
         operator._enable_pyobj_dispatch(False)

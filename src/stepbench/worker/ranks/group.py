@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -38,8 +38,8 @@ class Ranks:
 
     def report(
         self, workload: Workload, samples: list[list[float]], peak: float | None = None
-    ) -> tuple[dict[str, Any], list[CaseWarning]]:
-        """The fields of `RankMetrics`, and warnings. `peak` is this rank's peak memory over the samples.
+    ) -> tuple[RankMetrics, list[CaseWarning]]:
+        """`peak` is this rank's peak memory over the samples.
 
         Call it last: it leaves the ranks' weights different.
         """
@@ -53,16 +53,16 @@ class Ranks:
             weight_bytes=list(map(int, weights)),
         )
         if workload.case.parallel == "fsdp":  # no rank can step on its own, or has another's weights
-            return asdict(metrics), []
+            return metrics, []
         alone = steps
         if workload.case.mode == "train":
             if not self._weights_equal(workload):
                 raise CaseFailed("invalid", "the ranks' weights differ after training")
             metrics = replace(metrics, weights_equal=True)
-            alone = [each[0] for each in self.gather([_time_alone(workload, max(steps))])]
+            alone = [times[0] for times in self.gather([_time_alone(workload, max(steps))])]
         ratio = max(alone) / min(alone)
         warnings = [warn.straggler(alone.index(max(alone)), ratio)] if ratio > STRAGGLER_RATIO else []
-        return asdict(replace(metrics, alone_seconds=alone)), warnings
+        return replace(metrics, alone_seconds=alone), warnings
 
     def _weights_equal(self, workload: Workload) -> bool:
         weights = (weight.detach().cpu() for weight in workload.module.parameters())
@@ -85,11 +85,11 @@ class GroupRanks(Ranks):
         mine = _doubles(values)
         everyone = [torch.empty_like(mine) for _ in range(self.size)]
         dist.all_gather(everyone, mine, group=self.group)
-        return [each.tolist() for each in everyone]
+        return [received.tolist() for received in everyone]
 
     def names(self, device: torch.device) -> list[str]:
         text = super().names(device)[0].encode()[:128].ljust(128)
-        return [bytes(map(int, each)).decode(errors="replace").strip() for each in self.gather(list(text))]
+        return [bytes(map(int, codes)).decode(errors="replace").strip() for codes in self.gather(list(text))]
 
 
 def _doubles(values: list[float]) -> torch.Tensor:
@@ -100,11 +100,6 @@ def _time_alone(workload: Workload, step_seconds: float) -> float:
     """Ranks that share gradients all finish together, so only a step without sharing shows the slow one."""
     wrapped = workload.forward, workload.eager
     workload.forward = workload.eager = workload.module
-    times = []
-    for _ in range(min(20, max(3, int(0.5 / step_seconds)))):
-        workload.refresh()
-        start = workload.timer()
-        workload.step()
-        times.append(workload.timer() - start)
+    times = [workload.time_steps(1) for _ in range(min(20, max(3, int(0.5 / step_seconds))))]
     workload.forward, workload.eager = wrapped
     return statistics.median(times)

@@ -67,9 +67,9 @@ class PartialWeights(TorchDispatchMode):
 
     def _storages(self, values: Iterable[Any]) -> set[Any]:
         return {
-            each.untyped_storage()
-            for each in values
-            if _is_plain(each) and each.untyped_storage() in self._shares
+            value.untyped_storage()
+            for value in values
+            if _is_plain(value) and value.untyped_storage() in self._shares
         }
 
     def _follow(self, weight: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -104,7 +105,8 @@ def under_load(device: torch.device) -> dict[str, Any] | None:
     _seconds(product, device)
     with telemetry.Monitor(device) as monitor:
         _seconds(product, device, Budget(max_time=LOAD_SECONDS))
-    return monitor.summary(items=0)
+    summary = monitor.summary(items=0)
+    return asdict(summary) if summary else None
 
 
 def _room(device: torch.device) -> float:

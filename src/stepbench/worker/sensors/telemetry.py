@@ -12,10 +12,10 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from stepbench.core.results.metrics import Telemetry
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.worker.device import Accelerator
 from stepbench.worker.sensors import amd_smi, nvml
@@ -97,7 +97,7 @@ class Monitor:
         if self._poller.is_alive():
             self._poller.join(PATIENCE_SECONDS)
 
-    def summary(self, items: float | None) -> dict[str, Any] | None:
+    def summary(self, items: float | None) -> Telemetry | None:
         """`items` were processed on this device while it was monitored."""
         if not self._readings:
             return None
@@ -106,15 +106,15 @@ class Monitor:
         polled = _median(reading.power_watts for reading in busy)
         counted = self._counted_watts(polled)
         reasons = self._reasons()
-        return {
-            "clock_mhz": _median(reading.clock_mhz for reading in busy or self._readings),
-            "temperature_celsius": max(
+        return Telemetry(
+            clock_mhz=_median(reading.clock_mhz for reading in busy or self._readings),
+            temperature_celsius=max(
                 filter(None, (r.temperature_celsius for r in self._readings)), default=None
             ),
-            "power_watts": counted or polled,
-            "joules_per_item": counted * (self._end - self._start) / items if counted and items else None,
-            "throttling": sorted({reason for active in reasons for reason in active}) if reasons else None,
-        }
+            power_watts=counted or polled,
+            joules_per_item=counted * (self._end - self._start) / items if counted and items else None,
+            throttling=sorted({reason for active in reasons for reason in active}) if reasons else None,
+        )
 
     def warnings(self) -> list[CaseWarning]:
         reasons = self._reasons()

@@ -68,11 +68,11 @@ class FirstSteps:
         return self.take(self.multiple)
 
     def _count_plain(self) -> Counted:
-        found = self._count(settle=self.workload.case.has_ranks)
-        if not found.met_compiled_code:
-            return found
+        counted = self._count(settle=self.workload.case.has_ranks)
+        if not counted.met_compiled_code:
+            return counted
         with torch.compiler.set_stance("force_eager"):  # the model's own file compiles it
-            return replace(self._count(settle=False), counts=found.counts)
+            return replace(self._count(settle=False), counts=counted.counts)
 
     def _count(self, settle: bool) -> Counted:
         # DataParallel's other devices run in threads that the profiler does not see.

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from stepbench.core import wire
 from stepbench.core.cases.budget import DEFAULT_ROUNDS, Budget
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results import warnings as warn
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.metrics import MEMORY_METHOD, Compilation, RankMetrics, Telemetry, Warmup
+from stepbench.core.results.metrics import MEMORY_METHOD, Compilation, Warmup
 from stepbench.worker import tensors
 from stepbench.worker.checks import agreement
 from stepbench.worker.counting import memory, trace
@@ -22,7 +21,7 @@ from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.sensors.telemetry import Monitor
 from stepbench.worker.step import compiler
 from stepbench.worker.step.workload import Workload
-from stepbench.worker.timing import description, sampling
+from stepbench.worker.timing import description, growth, sampling
 from stepbench.worker.timing.first_steps import FirstSteps
 from stepbench.worker.timing.sampler import Sampler
 
@@ -83,8 +82,7 @@ class BenchmarkRunner:
         with self._monitor as monitor:
             samples = sampling.collect(self._sampler.take, budget, self.size)
         items = len(samples) * self.size * self.workload.items / len(self.workload.devices)
-        if telemetry := monitor.summary(items if self.workload.items_known else None):
-            self._metrics["telemetry"] = wire.from_json(Telemetry, telemetry)
+        self._metrics["telemetry"] = monitor.summary(items if self.workload.items_known else None)
         self._warnings += monitor.warnings()
         if len(samples) < (budget.min_rounds or DEFAULT_ROUNDS):
             self._warnings.append(warn.few_samples(len(samples)))
@@ -114,6 +112,9 @@ class BenchmarkRunner:
             sampling.collect(self._sampler.take, self._sampling_budget(), self._multiple)
             self._note_latencies()
         self._note_leak()
+        if not case.rules.fixed_steps:
+            steps = workload.batches_run // len(workload.batches)
+            growth.check(self._sampler.take, samples, self._sampler.fastest, steps, self._multiple)
         if case.backend != "eager":
             self._check_compiled(graphs)
         if case.has_ranks:
@@ -174,8 +175,8 @@ class BenchmarkRunner:
     def _first_tokens(self, samples: list[float]) -> list[float]:
         """One for each sample. A sample that an A/B run made of several is given the usual share."""
         taken = self._sampler.taken
-        known = {each.seconds: each.first_token for each in taken}
-        share = statistics.median(each.first_token / each.seconds for each in taken)
+        known = {sample.seconds: sample.first_token for sample in taken}
+        share = statistics.median(sample.first_token / sample.seconds for sample in taken)
         return [known.get(seconds, share * seconds) for seconds in samples]
 
     def _note_host_peak(self) -> None:
@@ -208,18 +209,19 @@ class BenchmarkRunner:
             self._metrics["peak_memory_bytes"] = peak - self.workload.spare_bytes
 
     def _note_leak(self) -> None:
-        if rates := self._sampler.leaks.growth(self.workload, self.ranks):
+        sampler = self._sampler
+        if rates := sampler.leaks.growth(self.workload, self.ranks, sampler.steps, sampler.seconds):
             self._metrics["leak_bytes_per_step"] = max(rates.values())
         self._warnings += [warn.leak(str(place), rate) for place, rate in rates.items() if rate]
 
     def _note_latencies(self) -> None:
         generating = self.case.mode == "generate"
-        singles = [each.first_token if generating else each.seconds for each in self._sampler.taken]
+        singles = [sample.first_token if generating else sample.seconds for sample in self._sampler.taken]
         self._metrics.update(latency_seconds=singles, token_seconds=list(self.workload.token_seconds) or None)
 
     def _note_ranks(self, by_rank: list[list[float]]) -> None:
-        report, warnings = self.ranks.report(self.workload, by_rank, self._metrics.get("peak_memory_bytes"))
-        self._metrics["ranks"] = wire.from_json(RankMetrics, report)
+        peak = self._metrics.get("peak_memory_bytes")
+        self._metrics["ranks"], warnings = self.ranks.report(self.workload, by_rank, peak)
         self._warnings += warnings
 
     def _check_updates(self) -> None:

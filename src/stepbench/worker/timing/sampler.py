@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import statistics
 from dataclasses import dataclass
 
@@ -27,6 +28,8 @@ class Sampler:
         self._collector = collector_paused if disable_gc else contextlib.nullcontext
         self.unreadable = workload.finite.unreadable
         """The kinds of output whose finiteness could not be checked."""
+        self.fastest = math.inf
+        """Seconds per step in the fastest sample ever, whatever was restarted since."""
         self.restart()
 
     def restart(self) -> None:
@@ -38,6 +41,10 @@ class Sampler:
     @property
     def steps(self) -> int:
         return sum(sample.steps for sample in self.taken)
+
+    @property
+    def seconds(self) -> float:
+        return sum(sample.steps * sample.seconds for sample in self.taken)
 
     def take(self, steps: int) -> float:
         """Seconds per step. A latency case waits for the device after each one."""
@@ -57,5 +64,5 @@ class Sampler:
         gathered = self._ranks.gather([seconds, first_token])
         slowest, first_token = max(gathered)
         self.taken.append(Sample(steps, slowest, first_token, [times[0] for times in gathered]))
-        self.leaks.note(steps, seconds * steps)
+        self.fastest = min(self.fastest, slowest)
         return slowest
