@@ -1,6 +1,7 @@
 """Leaks, peak tensor memory and FLOPs by module, for steps whose right values are known."""
 
 import collections
+import contextlib
 import random
 from dataclasses import replace
 
@@ -77,10 +78,14 @@ def test_a_leak_is_what_each_step_keeps_for_good(habit, budget, rate, interleave
 
 
 @pytest.mark.parametrize("interleaved", [False, True])
-def test_a_step_that_keeps_growing_is_refused(interleaved, monkeypatch):
-    monkeypatch.setattr(Workload, "timer", lambda self: 1e-4 * self.batches_run**2)
-    runner = bench("habit_none", TWELVE_SAMPLES)
-    with pytest.raises(CaseFailed, match="keeps growing"):
+@pytest.mark.parametrize("window", [10**9, 8])
+def test_a_growing_cache_is_refused_where_noise_hides_its_time(window, interleaved, monkeypatch):
+    monkeypatch.setattr(Workload, "timer", lambda self: self.batches_run + max(0, self.batches_run - 5))
+    cache = [torch.ones(0, 64)]
+    runner = with_habit(
+        lambda: cache.append(torch.cat([cache.pop()[-window:], torch.ones(4, 64)])), TWELVE_SAMPLES
+    )
+    with contextlib.nullcontext() if window == 8 else pytest.raises(CaseFailed, match="keeps growing"):
         runner.finish(runner.samples([1] * 12)) if interleaved else runner.measure()
 
 

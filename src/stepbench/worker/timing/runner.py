@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from stepbench.core.cases.budget import DEFAULT_ROUNDS, Budget
@@ -112,9 +113,7 @@ class BenchmarkRunner:
             sampling.collect(self._sampler.take, self._sampling_budget(), self._multiple)
             self._note_latencies()
         self._note_leak()
-        if not case.rules.fixed_steps:
-            steps = workload.batches_run // len(workload.batches)
-            growth.check(self._sampler.take, samples, self._sampler.fastest, steps, self._multiple)
+        self._check_growth(samples)
         if case.backend != "eager":
             self._check_compiled(graphs)
         if case.has_ranks:
@@ -213,6 +212,15 @@ class BenchmarkRunner:
         if rates := sampler.leaks.growth(self.workload, self.ranks, sampler.steps, sampler.seconds):
             self._metrics["leak_bytes_per_step"] = max(rates.values())
         self._warnings += [warn.leak(str(place), rate) for place, rate in rates.items() if rate]
+
+    def _check_growth(self, samples: list[float]) -> None:
+        workload, sampler, multiple = self.workload, self._sampler, self._multiple
+        if self.case.rules.fixed_steps:
+            return
+        # Ranks must all decide alike, and they share only their times.
+        count = None if self.case.has_ranks else partial(growth.values_written, workload, multiple)
+        steps = workload.batches_run // len(workload.batches)
+        growth.check(sampler.take, samples, sampler.fastest, steps, multiple, count)
 
     def _note_latencies(self) -> None:
         generating = self.case.mode == "generate"
