@@ -13,6 +13,8 @@ from harness import CPU_EVAL, PLANTED, ROOT, eval_name, stored
 from stepbench import read
 from stepbench.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 STOCK = ["--benchmark-compare", "--benchmark-compare-fail=median:50%"]
 TINY = ["--model=tiny", *CPU_EVAL]
 SLOW = {"STEP_MS": 80}
