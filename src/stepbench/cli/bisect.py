@@ -117,7 +117,7 @@ def _text(result: Result, builds: Sequence[Build], limit: Limit) -> Iterator[str
     if result.changes and result.changes.comparison:
         yield ""
         if limit.metric == TIME:
-            yield from comparison_table.comparison([result.changes])
+            yield from comparison_table.comparison([result.changes], verbose=True)
         else:
             yield from map(one_line, result.changes.comparison.counts)
 

@@ -181,4 +181,4 @@ def _as_means(whole: Measurement, processes: Sequence[ProcessSamples]) -> Measur
         process_samples=[1] * len(processes),
         first_token_seconds=[statistics.fmean(times) for times in firsts if times] or None,
     )
-    return replace(whole, metrics=metrics)
+    return replace(whole, metrics=metrics, warnings=[w for w in whole.warnings if w.kind != "stalls"])

@@ -60,11 +60,10 @@ def _remark(comparison: Comparison) -> str:
     """Why the verdict on time is not the whole story."""
     verdict, slow = comparison.verdict, 1 + (comparison.threshold or 0)
     if comparison.failures:
-        return (
-            ""
-            if verdict in ("slower", "unsure", "missing", "incomparable")
-            else " in time, but fails the gate"
-        )
+        by_time = comparison.time_gated and verdict in ("slower", "unsure") and (comparison.ratio or 1) > slow
+        if comparison.ratio and not by_time:
+            return " in time, but fails the gate"
+        return ", as some steps stall" if comparison.statistic == "mean" else ""
     if verdict == "slower" and not comparison.time_gated:
         return ", not gated"
     if verdict == "unsure" and comparison.time_gated:

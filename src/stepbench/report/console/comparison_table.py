@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.run import Outcome
@@ -21,15 +21,20 @@ def comparison(
     overall: Comparison | None = None,
     verbose: bool = False,
     markdown: bool = False,
+    explained: Container[str] = (),
 ) -> list[str]:
-    """Unless it is `verbose`, a case that gives no cause for concern has only its row."""
+    """Unless it is `verbose`, a case that passed has only its row, and an A/B run's figures stand without notes.
+
+    The failures of the `explained` cases have been printed already.
+    """
     compared = [(outcome, outcome.comparison) for outcome in outcomes if outcome.comparison]
     detailed = [
         (outcome, case)
         for outcome, case in compared
         if verbose or case.failures or case.verdict in OF_CONCERN
     ]
-    parts: list[blocks.Block] = [_baselines(compared), _table(compared), _notes(compared, detailed)]
+    noted = [(outcome, case) for outcome, case in detailed if verbose or case.method == "saved"]
+    parts: list[blocks.Block] = [_baselines(compared), _table(compared), _notes(compared, noted)]
     for outcome, case in detailed:
         if case.counts:
             parts.append([f"counts that moved in {outcome.name}:", *(f"  {line}" for line in case.counts)])
@@ -39,7 +44,9 @@ def comparison(
         *((outcome.name, case) for outcome, case in compared),
         *([("overall", overall)] if overall else []),
     ]
-    parts.append([f"FAILED {name}: {why}" for name, case in failed for why in case.failures])
+    parts.append(
+        [f"FAILED {name}: {why}" for name, case in failed if name not in explained for why in case.failures]
+    )
     return blocks.render(parts, markdown)
 
 
