@@ -43,7 +43,7 @@ def replay(
     verdict = saved.interval.verdict(gate.threshold)
     if gate.limit is None or verdict == "same":
         return _with_answer(saved, Pairs(task, baseline)) if options.check_outputs else saved
-    sides.progress(f"{task.case.name}: {verdict} by the saved times, so replaying {commit.label}")
+    sides.progress(f"{saved.outcome.name}: {verdict} by the saved times, so replaying {commit.label}")
     test = ABTest(
         commit.label, gate.on_time(), options.seconds, check_outputs=options.check_outputs, target=target
     )

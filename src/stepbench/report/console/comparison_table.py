@@ -33,7 +33,10 @@ def comparison(
         for outcome, case in compared
         if verbose or case.failures or case.verdict in OF_CONCERN
     ]
-    noted = [(outcome, case) for outcome, case in detailed if verbose or case.method == "saved"]
+    unreplayed = [
+        pair for pair in compared if pair[1].method == "saved" and pair[1].verdict not in ("same", "faster")
+    ]
+    noted = compared if verbose else unreplayed
     parts: list[blocks.Block] = [_baselines(compared), _table(compared), _notes(compared, noted)]
     for outcome, case in detailed:
         if case.counts:
