@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from stepbench.core.timer import synchronized_timer
     from stepbench.library import compare, load, read, run
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Batch",

@@ -42,7 +42,7 @@ def statuses(outcomes: Sequence[Outcome]) -> str:
 
 def _one_case(name: str, comparison: Comparison) -> str:
     figures = f", {_change(comparison)}" if comparison.ratio else ""
-    return f"{name} is {comparison.verdict}{_remark(comparison)}{figures}{_steps([comparison])}"
+    return f"{name} is {comparison.verdict}{_steps([comparison])}{_remark(comparison)}{figures}"
 
 
 def _many_cases(compared: Sequence[tuple[str, Comparison]]) -> str:
@@ -52,7 +52,7 @@ def _many_cases(compared: Sequence[tuple[str, Comparison]]) -> str:
     for (verdict, remark), own in grouped(ordered, lambda pair: (pair[1].verdict, _remark(pair[1]))).items():
         named = remark or verdict not in ("same", "faster", "new")
         names = f" ({some_of([name for name, _ in own], MOST_NAMES)})" if named else ""
-        parts.append(f"{len(own)} {verdict}{remark}{_steps([comparison for _, comparison in own])}{names}")
+        parts.append(f"{len(own)} {verdict}{_steps([comparison for _, comparison in own])}{remark}{names}")
     return "; ".join(parts)
 
 
@@ -69,7 +69,7 @@ def _remark(comparison: Comparison) -> str:
     if verdict == "unsure" and comparison.time_gated:
         return ", with nothing changed" if (comparison.ratio or 1) > slow else ", estimated within the limit"
     if (comparison.baseline_drift or 1) > slow:
-        return f", though the baseline itself slowed by {change(comparison.baseline_drift or 1)}"
+        return ", though the baseline itself slowed"
     return ", with its outputs not compared" if comparison.outputs_compared is False else ""
 
 
