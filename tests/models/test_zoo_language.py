@@ -9,6 +9,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 from transformers_weights import copy_weights
 
+pytestmark = pytest.mark.slow
+
 llama, gpt2, bert = map(zoo.family, ("llama", "gpt2", "bert"))
 
 TINY = {
@@ -163,8 +165,6 @@ def test_rotary_angles_stay_exact_when_built_in_half_precision():
 
 WAITS = """
 import torch, zoo
-
-pytestmark = pytest.mark.slow
 zoo.family("llama").SHAPES["llama"] = zoo.family("llama").Shape(2, 128, 4, 2, 64, 96, 1e4, tied=True)
 zoo.family("gpt2").SHAPES["gpt2"] = zoo.family("gpt2").Shape(2, 128, 4, vocabulary=96)
 for name in ("llama", "gpt2"):

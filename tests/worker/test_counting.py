@@ -101,7 +101,7 @@ def test_peak_tensor_memory_holds_what_the_step_before_left_until_it_is_freed(fr
     live = workload("habit_none", batch_size=1)
     live.module.register_forward_pre_hook(replace_kept)
     live.step()
-    peak = counts.count(live, 1, foreign).counts.peak_tensor_bytes
+    peak = counts.count(live, 1, foreign).metrics.counts.peak_tensor_bytes
     assert 0 < peak - blocks * MIB - live.weight_bytes <= 2 * 64 * 4
 
 
@@ -110,7 +110,7 @@ def test_the_spare_copy_of_an_input_that_the_step_changes_is_no_part_of_its_memo
         foreign, live = counts.live_storages(), workload("habit_none", batch_size=512)
         live.module.register_forward_pre_hook(lambda _, inputs: habit(*inputs))
         live.step()
-        return counts.count(live, 1, foreign).counts.peak_tensor_bytes
+        return counts.count(live, 1, foreign).metrics.counts.peak_tensor_bytes
 
     assert peak(torch.neg_) == peak(lambda rows: rows)
 

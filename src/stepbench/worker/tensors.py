@@ -103,6 +103,10 @@ def leaves(nest: Any) -> list[torch.Tensor]:
     return [leaf for leaf, _ in walk(nest) if isinstance(leaf, torch.Tensor)]
 
 
+def outside_objects(nest: Any) -> list[torch.Tensor]:
+    return [leaf for leaf, in_object in walk(nest) if isinstance(leaf, torch.Tensor) and not in_object]
+
+
 def floats(nest: Any) -> list[torch.Tensor]:
     return [tensor for tensor in leaves(nest) if tensor.is_floating_point() and tensor.numel()]
 
@@ -246,5 +250,4 @@ def shape(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 def signature(nest: Any) -> str:
     """Part of a saved run's work, which has never counted the tensors in plain objects."""
-    loose = [leaf for leaf, in_object in walk(nest) if isinstance(leaf, torch.Tensor) and not in_object]
-    return ", ".join("x".join(map(str, shape(tensor))) or "scalar" for tensor in loose)
+    return ", ".join("x".join(map(str, shape(tensor))) or "scalar" for tensor in outside_objects(nest))

@@ -17,7 +17,7 @@ from stepbench.core.errors import CaseFailed
 from stepbench.core.messages import failures
 from stepbench.worker import seeds, tensors
 from stepbench.worker.checks import answers, values, weights
-from stepbench.worker.checks.answers import Answer
+from stepbench.worker.checks.answers import Answer, Runs
 from stepbench.worker.step import compiler
 from stepbench.worker.step.workload import Workload
 
@@ -64,12 +64,10 @@ def _against_eager(workload: Workload) -> Agreement:
     if workload.case.quantize:  # compiling moves where activations are rounded
         allowed = max(allowed, QUANTIZED_LIMITS[workload.case.quantize])
     with answers.randomness_off(workload, answers.is_random(workload, rounding)):
-        tokens: list[torch.Tensor] = []
-        expected = answers.answer(workload, tokens, eager=True)
-        wobble = answers.wobble(workload, expected, tokens, rounding, seed=1)  # compiled code draws otherwise
-        return _compare(
-            answers.answer(workload, tokens), expected, wobble, allowed, _flips_ties(workload, allowed)
-        )
+        runs = Runs(workload)
+        expected = runs.answer(eager=True)
+        wobble = runs.wobble(expected, rounding, seed=1)  # compiled code draws otherwise
+        return _compare(runs.answer(), expected, wobble, allowed, _flips_ties(workload, allowed))
 
 
 def export(workload: Workload, path: str, precision: str) -> None:
@@ -83,13 +81,11 @@ def export(workload: Workload, path: str, precision: str) -> None:
         torch.save({"weights": weights.export(workload.module), "batch": _batch(workload)}, _start(path))
         compiler.apply(workload)
         random = answers.is_random(workload, LIMITS[workload.case.precision][1])
-        tokens: list[torch.Tensor] = []
-        generators = seeds.held_generators()
+        runs = Runs(workload, generators=seeds.held_generators())
         with answers.randomness_off(workload, random):
-            answer = answers.answer(workload, tokens, generators=generators)
-            draws = _draws(workload, generators)
-            wobble = answers.wobble(workload, answer, tokens, LIMITS[precision][1], 0, generators)
-        saved = {"answer": answer, "wobble": wobble, "tokens": tokens, "random": random, "draws": draws}
+            answer, draws = runs.answer(), runs.draws()
+            wobble = runs.wobble(answer, LIMITS[precision][1], seed=0)
+        saved = {"answer": answer, "wobble": wobble, "tokens": runs.tokens, "random": random, "draws": draws}
         torch.save(saved | {"quantize": workload.case.quantize}, path)
         return Agreement()
 
@@ -112,21 +108,13 @@ def _against_export(workload: Workload, path: str, precision: str) -> Agreement:
         allowed = max(allowed, *(QUANTIZED_LIMITS[scheme] for scheme in schemes if scheme))
     if answers.trains_itself(workload):  # its state is out of reach, so both sides take equally many steps
         answers.is_random(workload, rounding)
-    generators = seeds.held_generators()
+    runs = Runs(workload, saved["tokens"], seeds.held_generators())
     with answers.randomness_off(workload, saved["random"]):
-        expected = answers.answer(workload, saved["tokens"], generators=generators)
+        expected = runs.answer()
         # Only where the two sides drew different numbers does randomness excuse a difference.
-        seed = int(_draws(workload, generators) != saved["draws"])
-        wobble = answers.wobble(workload, expected, saved["tokens"], rounding, seed, generators)
+        wobble = runs.wobble(expected, rounding, seed=int(runs.draws() != saved["draws"]))
     wobble = {part: max(size, saved["wobble"].get(part, 0.0)) for part, size in wobble.items()}
     return _compare(saved["answer"], expected, wobble, allowed, _flips_ties(workload, allowed))
-
-
-def _draws(workload: Workload, generators: list[Any]) -> list[Any]:
-    """After an answer: all that decides which random numbers went into it."""
-    case = workload.case
-    kernels = [case.device_type, case.backend, case.precision, case.channels_last, str(torch.__version__)]
-    return [*kernels, *seeds.drawn_since(0, workload.device, generators)]
 
 
 def _attempt(check: Callable[[], Agreement]) -> Agreement:
@@ -146,7 +134,7 @@ def _start(path: str) -> Path:
 
 def _batch(workload: Workload) -> list[torch.Tensor]:
     """Without their classes where those add no values, since a model file's own cannot be saved."""
-    given = tensors.leaves(answers.batches(workload))
+    given = tensors.leaves(workload.placed_batches)
     return [tensor.as_subclass(torch.Tensor) if tensors.is_plain(tensor) else tensor for tensor in given]
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -26,36 +28,61 @@ def trains_itself(workload: Workload) -> bool:
     return workload.has_own_step and workload.case.mode == "train"
 
 
-def batches(workload: Workload) -> list[tuple[Any, Any, Any]]:
-    more = [(batch.inputs, batch.kwargs, batch.targets) for batch in workload.batches[1:]]
-    return [(workload.inputs, workload.kwargs, workload.targets), *more]
+@dataclass(frozen=True)
+class Runs:
+    """The runs of one check. They start from the same inputs and the same state of every generator."""
 
+    workload: Workload
+    tokens: list[torch.Tensor] = field(default_factory=list)
+    """What the first run's prefill chose. Every run continues from these, as a near-tie can flip."""
+    generators: Sequence[Any] = ()
+    """They are seeded along with the global ones."""
 
-def answer(
-    workload: Workload,
-    tokens: list[torch.Tensor],
-    eager: bool = False,
-    seed: int = 0,
-    change: tensors.Change = lambda tensor: tensor,
-    generators: Sequence[Any] = (),
-) -> Answer:
-    """To every batch, after `change` to its inputs. `generators` are seeded along with the global ones."""
-    parts: Answer = {}
-    given = batches(workload)
-    try:
+    def answer(
+        self, eager: bool = False, seed: int = 0, change: tensors.Change = lambda tensor: tensor
+    ) -> Answer:
+        """To every batch, after `change` to its inputs."""
+        workload = self.workload
+        parts: Answer = {}
         with workload.keeping_inputs():
             torch.manual_seed(seed)
-            changed = tensors.replaced(change, [batch[:2] for batch in given])
-            with seeds.seeded(seed, generators):
-                for index, (workload.inputs, workload.kwargs) in enumerate(changed):
-                    workload.targets = given[index][2]
+            given = workload.placed_batches
+            changed = tensors.replaced(change, [(batch.inputs, batch.kwargs) for batch in given])
+            with seeds.seeded(seed, self.generators):
+                for index, (inputs, kwargs) in enumerate(changed):
+                    with workload.using(replace(given[index], inputs=inputs, kwargs=kwargs)):
+                        answer = _to_one_batch(workload, self.tokens, eager)
                     suffix = f" of batch {index + 1}" if len(given) > 1 else ""
-                    parts |= {
-                        name + suffix: part for name, part in _to_one_batch(workload, tokens, eager).items()
-                    }
-    finally:
-        workload.inputs, workload.kwargs, workload.targets = given[0]
-    return parts
+                    parts |= {name + suffix: part for name, part in answer.items()}
+        return parts
+
+    def wobble(self, usual: Answer, rounding: float, seed: int) -> dict[str, float]:
+        """How far each part moves when the inputs move by one rounding. A seed but 0 adds its randomness."""
+        first = usual if self.workload.case.backend == "eager" else self.answer(eager=True)
+        moved = self.answer(eager=True, seed=seed, change=functools.partial(_nudged, rounding))
+        # NaN must fail the comparison, not excuse it.
+        return {
+            name: distance(moved.get(name), part)
+            for name, part in first.items()
+            if part is None or not values.has_nan(part)
+        }
+
+    def draws(self) -> list[Any]:
+        """After an answer: all that decides which random numbers went into it."""
+        case = self.workload.case
+        kernels = [case.device_type, case.backend, case.precision, case.channels_last, str(torch.__version__)]
+        return [*kernels, *seeds.drawn_since(0, self.workload.device, self.generators)]
+
+
+def _nudged(rounding: float, tensor: torch.Tensor) -> torch.Tensor:
+    if not (tensor.is_floating_point() or tensor.is_complex()) or tensor.dtype.itemsize == 1:
+        return tensor
+    with torch.no_grad():
+        moved = tensor.clone()
+        for part in tensors.stored(moved):
+            if part.is_floating_point() or part.is_complex():
+                part.add_(part * torch.randn_like(part) * rounding)
+    return moved.requires_grad_(tensor.requires_grad)
 
 
 def _to_one_batch(workload: Workload, tokens: list[torch.Tensor], eager: bool) -> Answer:
@@ -141,15 +168,13 @@ def _of_own_step(workload: Workload, step: Callable[..., Any]) -> Answer:
 
 
 def _two_tokens(workload: Workload, tokens: list[torch.Tensor], eager: bool) -> Any:
-    """Prefill and one decode step. Every run continues from the first run's tokens, as a near-tie can flip."""
+    """Prefill and one decode step."""
     generation = workload.model.generation if eager else workload.generation
     assert generation is not None
     state = tensors.transform(torch.clone, workload.call(generation.prefill))
     if workload.case.new_tokens == 1:
         return state
-    loose = [
-        leaf for leaf, in_object in tensors.walk(state) if isinstance(leaf, torch.Tensor) and not in_object
-    ]
+    loose = tensors.outside_objects(state)
     chosen = [tensor for tensor in loose if not (tensor.is_floating_point() or tensor.is_complex())]
     if not tokens:
         tokens += [tensor.cpu().clone() for tensor in chosen]
@@ -158,37 +183,6 @@ def _two_tokens(workload: Workload, tokens: list[torch.Tensor], eager: bool) -> 
     before = [tensor.clone() for tensor in loose]
     with workload.precision.context(workload.device):
         return before, generation.decode(state)
-
-
-def wobble(
-    workload: Workload,
-    usual: Answer,
-    tokens: list[torch.Tensor],
-    rounding: float,
-    seed: int,
-    generators: Sequence[Any] = (),
-) -> dict[str, float]:
-    """How far each part moves when the inputs move by one rounding. A seed other than 0 adds its randomness."""
-
-    def nudge(tensor: torch.Tensor) -> torch.Tensor:
-        if not (tensor.is_floating_point() or tensor.is_complex()) or tensor.dtype.itemsize == 1:
-            return tensor
-        with torch.no_grad():
-            moved = tensor.clone()
-            for part in tensors.stored(moved):
-                if part.is_floating_point() or part.is_complex():
-                    part.add_(part * torch.randn_like(part) * rounding)
-        return moved.requires_grad_(tensor.requires_grad)
-
-    is_eager = workload.case.backend == "eager"
-    first = usual if is_eager else answer(workload, tokens, eager=True, generators=generators)
-    moved = answer(workload, tokens, eager=True, seed=seed, change=nudge, generators=generators)
-    # NaN must fail the comparison, not excuse it.
-    return {
-        name: distance(moved.get(name), part)
-        for name, part in first.items()
-        if part is None or not values.has_nan(part)
-    }
 
 
 def is_random(workload: Workload, rounding: float) -> bool:

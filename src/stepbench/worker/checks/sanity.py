@@ -103,15 +103,12 @@ def _masters_moved(workload: Workload) -> bool:
 def _placement(workload: Workload, output: Any, computed: set[torch.dtype]) -> Iterator[str]:
     module, precision = workload.module, workload.precision
     # What a plain object holds, and what a user's own step returns, may be anywhere and of any type.
-    loose = [
-        leaf for leaf, in_object in tensors.walk(output) if isinstance(leaf, torch.Tensor) and not in_object
-    ]
     groups: dict[str, list[torch.Tensor]] = {
         "a weight": list(module.parameters()),
         "a buffer": list(module.buffers()),
         "an input": tensors.movable((workload.inputs, workload.kwargs)),
         "a target": tensors.movable(workload.targets),
-        "an output": [] if workload.has_own_step else tensors.floats(loose),
+        "an output": [] if workload.has_own_step else tensors.floats(tensors.outside_objects(output)),
     }
     for what, group in groups.items():
         strays = {t.device for t in group if _key(t.device) != _key(workload.device)}

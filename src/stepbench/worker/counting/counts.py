@@ -8,13 +8,14 @@ import gc
 import itertools
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from stepbench.core.collector import collector_paused
-from stepbench.core.results.metrics import Counts
+from stepbench.core.results.metrics import Counts, Metrics
 from stepbench.worker import tensors
 from stepbench.worker.counting import flops, formulas, memory
 from stepbench.worker.counting.trace import ALLOCATION, CALL, Piece, Tensor, Trace, is_operator
@@ -55,12 +56,7 @@ FREED = "freed "
 
 @dataclass(frozen=True)
 class Counted:
-    counts: Counts | None = None
-    flops: float | None = None
-    """Of one step."""
-    decode_bytes: float | None = None
-    """What the products and attention of one decode step read."""
-    attention_kernels: list[str] | None = None
+    metrics: Metrics = field(default_factory=Metrics)
     met_compiled_code: bool = False
     problem: str | None = None
 
@@ -215,8 +211,13 @@ def count(workload: Workload, steps: int, foreign: Storages) -> Counted:
         counts = replace(counts, allocated_bytes=None, peak_tensor_bytes=None)
     total, decodes = counter.total, (workload.case.new_tokens or 1) - 1
     read = (counter.operand_bytes - prefill_bytes[0]) / decodes if total and prefill_bytes else None
-    kernels = sorted(tally.kernels) or None
-    return Counted(counts, total / steps if total else None, read, kernels, counter.met_compiled_code)
+    metrics = Metrics(
+        counts=counts,
+        flops_per_step=total / steps if total else None,
+        decode_bytes=read,
+        attention_kernels=sorted(tally.kernels) or None,
+    )
+    return Counted(metrics, counter.met_compiled_code)
 
 
 def _watch(
@@ -242,8 +243,7 @@ def _watch(
 def _in_pieces(workload: Workload, trace: Trace, counter: flops.Counter) -> Iterator[list[int]]:
     """Yields a list that gains the bytes read so far at each piece. The first piece is the prefill."""
     marks: list[int] = []
-    usual = workload.generation
-    calls = itertools.count()
+    usual, calls = workload.generation, itertools.count()
 
     def decode(state: Any) -> Any:
         assert usual is not None
@@ -252,8 +252,5 @@ def _in_pieces(workload: Workload, trace: Trace, counter: flops.Counter) -> Iter
             marks.append(counter.operand_bytes)
         return usual.decode(state)
 
-    workload.generation = usual and replace(usual, decode=decode)
-    try:
+    with patch.object(workload, "generation", usual and replace(usual, decode=decode)):
         yield marks
-    finally:
-        workload.generation = usual

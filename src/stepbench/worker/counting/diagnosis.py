@@ -10,7 +10,6 @@ from dataclasses import replace
 from stepbench.core.messages.job import Job
 from stepbench.core.results import warnings as warn
 from stepbench.core.results.diagnostics import Diagnostics
-from stepbench.core.results.metrics import Metrics
 from stepbench.worker.counting import counts, profiler, threads
 from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.step.workload import Workload
@@ -30,18 +29,17 @@ def diagnose(job: Job, ranks: Ranks) -> Diagnostics:
         profiler.allow_tracing(workload.device)
         first = FirstSteps(workload, sampler.take, foreign)
         counted = first.run()
-    if counted.counts and ranks.largest(len(started)) and threads.run_operators(workload, first.multiple):
+    if (
+        counted.metrics.counts
+        and ranks.largest(len(started))
+        and threads.run_operators(workload, first.multiple)
+    ):
         counted = counts.Counted(problem="the step runs operators in threads of its own")
-    metrics = Metrics(
-        counts=counted.counts,
-        flops_per_step=counted.flops,
-        decode_bytes=counted.decode_bytes,
-        attention_kernels=counted.attention_kernels,
-    )
+    metrics = counted.metrics
     on_cpu = workload.device.type == "cpu"
     warnings = [warn.uncounted(counted.problem)] if counted.problem else []
     # A CPU has no other kernel for attention with dropout.
-    if "math" in (counted.attention_kernels or ()) and not (on_cpu and job.case.mode == "train"):
+    if "math" in (metrics.attention_kernels or ()) and not (on_cpu and job.case.mode == "train"):
         warnings.append(warn.math_attention())
     if on_cpu:
         return Diagnostics(metrics, warnings)

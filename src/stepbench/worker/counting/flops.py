@@ -101,7 +101,7 @@ def without_running(spec: ModelSpec, case: Case) -> dict[str, Any]:
             }
             workload.step()  # the first may fill a cache
             total = count_step(workload).total
-            per_item[mode] = total / workload.items if total is not None and workload.items_known else None
+            per_item[mode] = None if total is None or workload.items_unknown else total / workload.items
         except Skip as reason:
             if mode == "eval":
                 raise

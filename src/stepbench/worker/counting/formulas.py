@@ -80,9 +80,8 @@ def _encoder_layer(tokens: Tensor, *rest: Any) -> int:
 def _convolution(image: Tensor, weight: Tensor, _: Any, *rest: Any) -> int:
     sides, transposed = image.sizes[2:], rest[3]
     if not transposed:
-        strides, paddings, dilations = (
-            option * len(sides) for option in rest[:3]
-        )  # one value may stand for all
+        # One value may stand for all.
+        strides, paddings, dilations = (option * len(sides) for option in rest[:3])
         axes = zip(sides, weight.sizes[2:], strides, paddings, dilations, strict=False)
         sides = [
             (side + 2 * pad - gap * (taps - 1) - 1) // stride + 1 for side, taps, stride, pad, gap in axes

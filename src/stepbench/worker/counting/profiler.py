@@ -7,6 +7,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
@@ -70,12 +71,9 @@ def operators(
     `host_only`. With `by_shape`, rows are named as in `Counts.by_operator`.
     """
     activities = [ProfilerActivity.CPU, *device_activities(workload.device)]
-    workload.phase = lambda name: torch.profiler.record_function(MARK + name)
-    try:
-        with profiling(_profile(activities, by_shape)) as profile:
-            elapsed = workload.time_steps(steps)
-    finally:
-        workload.phase = contextlib.nullcontext
+    marked = patch.object(workload, "phase", lambda name: torch.profiler.record_function(MARK + name))
+    with marked, profiling(_profile(activities, by_shape)) as profile:
+        elapsed = workload.time_steps(steps)
     if trace:
         profile.export_chrome_trace(trace)
     # A kernel is listed on its own and again under the operator that launched it; keep the operator.
@@ -109,14 +107,11 @@ def phases(workload: Workload, steps: int) -> dict[str, float]:
         yield
         spent[-1][name] += workload.timer() - start
 
-    workload.phase = timed
-    try:
+    with patch.object(workload, "phase", timed):
         for _ in range(steps):
             spent.append(defaultdict(float))
             for _ in range(workload.case.accumulate):
                 workload.step()
-    finally:
-        workload.phase = contextlib.nullcontext
     return {name: statistics.median(s[name] for s in spent) / workload.case.accumulate for name in spent[0]}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -98,8 +99,6 @@ def _doubles(values: list[float]) -> torch.Tensor:
 
 def _time_alone(workload: Workload, step_seconds: float) -> float:
     """Ranks that share gradients all finish together, so only a step without sharing shows the slow one."""
-    wrapped = workload.forward, workload.eager
-    workload.forward = workload.eager = workload.module
-    times = [workload.time_steps(1) for _ in range(min(20, max(3, int(0.5 / step_seconds))))]
-    workload.forward, workload.eager = wrapped
-    return statistics.median(times)
+    steps = min(20, max(3, int(0.5 / step_seconds)))
+    with patch.multiple(workload, forward=workload.module, eager=workload.module):
+        return statistics.median(workload.time_steps(1) for _ in range(steps))

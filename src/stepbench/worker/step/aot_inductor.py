@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from stepbench.core.errors import Skip
-from stepbench.core.messages import failures
 from stepbench.worker.device import Accelerator
+from stepbench.worker.step import refusals
 
 if TYPE_CHECKING:
     from stepbench.worker.step.workload import Workload
@@ -89,9 +89,5 @@ def _remove_unpacked(package: str) -> None:
 
 
 def export(workload: Workload) -> torch.export.ExportedProgram:
-    try:
+    with refusals.on_failure("torch.export cannot export this model"):
         return torch.export.export(_InPrecision(workload), (workload.inputs, workload.kwargs))
-    except Exception as error:
-        if failures.is_out_of_memory(error):
-            raise
-        raise Skip(f"torch.export cannot export this model: {failures.first_line(error)}") from None

@@ -13,11 +13,10 @@ import torch
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.model import Generation
 from stepbench.core.errors import Skip, UsageError
-from stepbench.core.messages import failures
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.worker import tensors
 from stepbench.worker.ranks import sharding
-from stepbench.worker.step import aot_inductor, modules, quantization
+from stepbench.worker.step import aot_inductor, modules, quantization, refusals
 
 if TYPE_CHECKING:
     from stepbench.worker.step.workload import Workload
@@ -108,12 +107,9 @@ def _script(workload: Workload) -> Callable[..., Any]:
         raise Skip("TorchScript runs a single forward pass on one device only")
     module: Any = workload.module
     is_function = isinstance(module, modules.Function) and not module.used
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # its deprecation
-            scripted: Callable[..., Any] = torch.jit.script(module.function if is_function else module)
-    except Exception as error:
-        raise Skip(f"TorchScript cannot compile this model: {failures.first_line(error)}") from None
+    with refusals.on_failure("TorchScript cannot compile this model"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # its deprecation
+        scripted: Callable[..., Any] = torch.jit.script(module.function if is_function else module)
     return scripted
 
 

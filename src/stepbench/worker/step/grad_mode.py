@@ -6,7 +6,7 @@ An error does not always show that it does: in inference mode, `torch.autograd.f
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,20 +39,12 @@ class GradMode:
         """Until this is cleared, forward passes go through `detect`."""
         self._context: Context = torch.inference_mode if inference else torch.no_grad
         self._own_step = own_step
-        self._allows_inference = True
+        self.allows_inference = True
 
     def __call__(self) -> contextlib.AbstractContextManager[Any]:
-        if self._context is torch.inference_mode and not self._allows_inference:
+        if self._context is torch.inference_mode and not self.allows_inference:
             return torch.no_grad()
         return self._context()
-
-    @contextlib.contextmanager
-    def without_inference(self) -> Iterator[None]:
-        before, self._allows_inference = self._allows_inference, False
-        try:
-            yield
-        finally:
-            self._allows_inference = before
 
     def detect(self, forward: Callable[[], Any]) -> Any:
         """Run `forward`, and keep the strictest mode in which it does all of its work."""

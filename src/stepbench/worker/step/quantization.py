@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import Skip
-from stepbench.core.messages import failures
 from stepbench.core.results.metrics import Quantization
 from stepbench.core.results.warnings import CaseWarning
 from stepbench.worker import seeds, tensors
 from stepbench.worker.checks import values
 from stepbench.worker.device import Accelerator
-from stepbench.worker.step import model_file, modules
+from stepbench.worker.step import model_file, modules, refusals
 from stepbench.worker.step.precision import PRECISIONS
 
 # torchao leaves alone a layer whose width the group does not divide, so each takes the largest that does.
@@ -57,11 +55,11 @@ def convert(module: torch.nn.Module, scheme: str, forward: Callable[[], Any]) ->
     """In place. `forward` runs the model, once before and once after."""
     total = sum(weight.numel() for weight in module.parameters())
     expected = _answer(forward)
-    with _skip_on_failure(f"torchao cannot convert this model to {scheme}"):
+    with refusals.on_failure(f"torchao cannot convert this model to {scheme}"):
         converted = _convert_layers(module, scheme)
     if not converted:
         raise Skip(f"{scheme} converts nothing: {_why_unconverted(module, scheme)}")
-    with _skip_on_failure(f"torchao cannot run this model in {scheme}"):
+    with refusals.on_failure(f"torchao cannot run this model in {scheme}"):
         error = _error(_answer(forward), expected)
     if error == 0:
         raise Skip(f"{scheme} converts nothing that the output depends on")
@@ -140,17 +138,6 @@ def _config(scheme: str, weight: torch.Tensor) -> Any:
         common["int4_tile_packed_ntile"] = 16
     # The default format needs a further library; this one has a kernel in torch.
     return ao.Int4WeightOnlyConfig(group_size=group, int4_packing_format="tile_packed_to_4d", **common)
-
-
-@contextlib.contextmanager
-def _skip_on_failure(what: str) -> Iterator[None]:
-    """The float model has just run, so what fails now is not the model's mistake."""
-    try:
-        yield
-    except Exception as error:
-        if failures.is_out_of_memory(error):
-            raise
-        raise Skip(f"{what}: {type(error).__name__}: {failures.first_line(error)}") from None
 
 
 def _answer(forward: Callable[[], Any]) -> list[torch.Tensor]:

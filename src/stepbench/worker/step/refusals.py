@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from stepbench.core.cases.model import Model
 from stepbench.core.cases.protocol import OWN
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import Skip
+from stepbench.core.messages import failures
 from stepbench.worker.counting import memory
 from stepbench.worker.step import modules
 from stepbench.worker.step.precision import PRECISIONS
@@ -20,13 +22,15 @@ from stepbench.worker.step.precision import PRECISIONS
 OPTIMIZER_STATES = {"none": 0, "sgd": 1, "adam": 2, "adamw": 2}
 
 
-def check_case(case: Case) -> None:
-    _skip_at_first(_of_case(case))
-
-
-def check_model(model: Model, module: torch.nn.Module, case: Case) -> None:
-    """Before the module is cast."""
-    _skip_at_first(_of_model(model, module, case))
+@contextlib.contextmanager
+def on_failure(what: str) -> Iterator[None]:
+    """Around a conversion of the model. What fails there is the tool's limit, not the model's mistake."""
+    try:
+        yield
+    except Exception as error:
+        if failures.is_out_of_memory(error):
+            raise
+        raise Skip(f"{what}: {type(error).__name__}: {failures.first_line(error)}") from None
 
 
 def check_fits(spec: ModelSpec, case: Case, device: torch.device) -> None:
@@ -63,48 +67,46 @@ def weights_need(parameters: int, case: Case) -> int:
     return parameters * size // (case.world_size if case.parallel == "fsdp" else 1)
 
 
-def _skip_at_first(reasons: Iterator[str]) -> None:
-    for reason in reasons:
-        raise Skip(reason)
-
-
-def _of_case(case: Case) -> Iterator[str]:
+def check_case(case: Case) -> None:
     if case.quantize and case.mode == "train":
-        yield "--quantize is for eval and generation, not training"
+        raise Skip("--quantize is for eval and generation, not training")
     if case.quantize and case.parallel in ("dp", "fsdp"):
-        yield "quantised weights cannot be sharded, or copied by DataParallel"
+        raise Skip("quantised weights cannot be sharded, or copied by DataParallel")
     if case.parallel in ("dp", "fsdp") and case.mode == "generate":
-        yield f"{'DataParallel' if case.parallel == 'dp' else 'FSDP'} cannot generate"
+        raise Skip(f"{'DataParallel' if case.parallel == 'dp' else 'FSDP'} cannot generate")
     if case.parallel == "fsdp" and case.channels_last:
-        yield "FSDP shards only contiguous weights, so it cannot take --channels-last"
+        raise Skip("FSDP shards only contiguous weights, so it cannot take --channels-last")
     if case.parallel == "fsdp" and case.mode == "train" and case.optimizer == "sgd_fused":
-        yield "torch has no fused SGD for sharded weights; use --optimizer sgd_foreach"
+        raise Skip("torch has no fused SGD for sharded weights; use --optimizer sgd_foreach")
     if case.backend == "aot_inductor" and (case.mode != "eval" or case.parallel in ("dp", "fsdp")):
-        yield "aot_inductor compiles one whole forward pass, so it runs only in eval, without sharding"
+        raise Skip("aot_inductor compiles one whole forward pass, so it runs only in eval, without sharding")
     if case.backend == "torchscript" and case.quantize:
-        yield "TorchScript cannot run torchao's quantised weights"
+        raise Skip("TorchScript cannot run torchao's quantised weights")
 
 
-def _of_model(model: Model, module: torch.nn.Module, case: Case) -> Iterator[str]:
+def check_model(model: Model, module: torch.nn.Module, case: Case) -> None:
+    """Before the module is cast."""
     if model.step and case.mode != "generate":
-        yield from _of_own_step(module, case)
+        _check_own_step(module, case)
     elif case.mode == "train" and not (model.loss or model.stages):
-        yield "the model has no loss, so it cannot train"
+        raise Skip("the model has no loss, so it cannot train")
     elif case.mode == "train" and model.stages and (case.parallel or case.accumulate > 1):
-        yield "a model with several optimizers trains on one device, without accumulation"
+        raise Skip("a model with several optimizers trains on one device, without accumulation")
     if case.parallel == "fsdp" and modules.unshaped(module):
-        yield "FSDP cannot shard lazy layers; give them their sizes"
+        raise Skip("FSDP cannot shard lazy layers; give them their sizes")
     if case.mode == "generate" and not model.generation:
-        yield "the model has no Generation, so it cannot generate"
+        raise Skip("the model has no Generation, so it cannot generate")
     if model.more_batches and case.latency:
-        yield "a step is a pass over all of the model's batches, so it is no request's latency; give it one"
+        raise Skip(
+            "a step is a pass over all of the model's batches, so it is no request's latency; give it one"
+        )
     if model.more_batches and (case.rules != OWN or case.mode == "generate"):
-        yield "several batches are for train and eval, under stepbench's own protocol"
+        raise Skip("several batches are for train and eval, under stepbench's own protocol")
     if model.more_batches and case.backend == "aot_inductor":
-        yield "aot_inductor compiles for the shapes of one batch, and the model has several"
+        raise Skip("aot_inductor compiles for the shapes of one batch, and the model has several")
 
 
-def _of_own_step(module: torch.nn.Module, case: Case) -> Iterator[str]:
+def _check_own_step(module: torch.nn.Module, case: Case) -> None:
     training = case.mode == "train"
     asked = {
         f"--backend {case.backend}": case.backend != "eager",
@@ -116,10 +118,12 @@ def _of_own_step(module: torch.nn.Module, case: Case) -> Iterator[str]:
         f"the {case.protocol} protocol": case.rules != OWN,
     }
     for option in filter(asked.get, asked):
-        yield f"{option} cannot apply to a model's own step; leave it out, or give a loss instead of a step"
+        raise Skip(
+            f"{option} cannot apply to a model's own step; leave it out, or give a loss instead of a step"
+        )
     dtype = PRECISIONS[case.precision].weights
     if any(weight.is_floating_point() and weight.dtype != dtype for weight in module.parameters()):
-        yield (
+        raise Skip(
             f"--precision {case.precision} needs {dtype} weights, and the harness does not cast those of a "
             "model's own step; build them so, or use fp32, amp or amp_bf16"
         )

@@ -9,10 +9,12 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from stepbench.core.cases.case import Case
+from stepbench.core.cases.model import Batch
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed
 from stepbench.core.results.metrics import Metrics
@@ -85,8 +87,9 @@ class Workload(BuiltModel):
         return self.setup_warnings + noticed + self.switches.warnings()
 
     @property
-    def items_known(self) -> bool:
-        return self.items_unknown is None
+    def placed_batches(self) -> list[Batch]:
+        """On the device, even under a protocol that uploads them in each step."""
+        return [replace(self.batches[0], inputs=self.inputs), *self.batches[1:]]
 
     @property
     def changes_inputs(self) -> bool:
@@ -135,6 +138,15 @@ class Workload(BuiltModel):
         self.refresh()
         with undoing_changes(self._given(), self.module):
             yield
+
+    @contextlib.contextmanager
+    def using(self, batch: Batch) -> Iterator[None]:
+        usual = self.inputs, self.kwargs, self.targets
+        self.inputs, self.kwargs, self.targets = batch.inputs, batch.kwargs, batch.targets
+        try:
+            yield
+        finally:
+            self.inputs, self.kwargs, self.targets = usual
 
     def check_output(self, batch: int | None = None) -> None:
         """Of the last step, or of the batch with this number within the first. Waits for the device."""
@@ -189,9 +201,9 @@ class Workload(BuiltModel):
         with self.no_grad():
             return self._call_aside(generation.prefill if generation else self.eager)
 
-    def without_inference_mode(self) -> contextlib.AbstractContextManager[None]:
+    def without_inference_mode(self) -> contextlib.AbstractContextManager[Any]:
         """For tools that hook into autograd, which inference tensors refuse."""
-        return self.no_grad.without_inference()
+        return patch.object(self.no_grad, "allows_inference", False)
 
     def skipped_updates(self) -> int:
         return sum(updater.skipped() for updater in self.updaters.values())
@@ -221,15 +233,11 @@ class Workload(BuiltModel):
 
     def _each_batch(self, check: bool = False) -> Any:
         """A step returns only the last batch's output, so the first step checks them all."""
-        usual = self.inputs, self.kwargs, self.targets
-        try:
-            for number, batch in enumerate(self.batches, 1):
-                self.inputs, self.kwargs, self.targets = batch.inputs, batch.kwargs, batch.targets
+        for number, batch in enumerate(self.batches, 1):
+            with self.using(batch):
                 self._one_batch()
                 if check:
                     self.check_output(number)
-        finally:
-            self.inputs, self.kwargs, self.targets = usual
         return self.output
 
     def _one_batch(self) -> Any:

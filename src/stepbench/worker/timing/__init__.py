@@ -1,1 +1,1 @@
-"""The one timing loop."""
+"""Warm-up and sampling."""

@@ -41,7 +41,7 @@ def work_of(workload: Workload, ranks: int) -> Work:
         revision=workload.spec.revision,
         inputs=workload.signature,
         parameters=workload.parameters,
-        items_per_step=workload.items * ranks if workload.items_known else None,
+        items_per_step=None if workload.items_unknown else workload.items * ranks,
     )
 
 

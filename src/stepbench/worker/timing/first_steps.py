@@ -46,22 +46,21 @@ class FirstSteps:
             self.first_seconds = self.step()
             return self._count_plain()
         self.first_seconds = self.step()
-        plain, weights = self._count_plain(), workload.weight_bytes
+        plain, weights = self._count_plain().metrics, workload.weight_bytes
         start = workload.timer()
         compiler.apply(workload)
         self.step()
         if case.backend != "eager":
             self.compile_seconds = workload.timer() - start
         real = self._count(settle=case.backend != "eager")
-        saved = weights - workload.weight_bytes
-        return replace(
-            real,
-            flops=plain.flops,
-            decode_bytes=plain.decode_bytes - saved
-            if plain.decode_bytes and plain.decode_bytes > saved
-            else None,
-            attention_kernels=real.attention_kernels or plain.attention_kernels,
+        read = (plain.decode_bytes or 0) - (weights - workload.weight_bytes)
+        metrics = replace(
+            real.metrics,
+            flops_per_step=plain.flops_per_step,
+            decode_bytes=read if plain.decode_bytes and read > 0 else None,
+            attention_kernels=real.metrics.attention_kernels or plain.attention_kernels,
         )
+        return replace(real, metrics=metrics)
 
     def step(self) -> float:
         self.steps += self.multiple
@@ -72,7 +71,8 @@ class FirstSteps:
         if not counted.met_compiled_code:
             return counted
         with torch.compiler.set_stance("force_eager"):  # the model's own file compiles it
-            return replace(self._count(settle=False), counts=counted.counts)
+            eager = self._count(settle=False)
+        return replace(eager, metrics=replace(eager.metrics, counts=counted.metrics.counts))
 
     def _count(self, settle: bool) -> Counted:
         # DataParallel's other devices run in threads that the profiler does not see.

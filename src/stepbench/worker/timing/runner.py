@@ -83,7 +83,7 @@ class BenchmarkRunner:
         with self._monitor as monitor:
             samples = sampling.collect(self._sampler.take, budget, self.size)
         items = len(samples) * self.size * self.workload.items / len(self.workload.devices)
-        self._metrics["telemetry"] = monitor.summary(items if self.workload.items_known else None)
+        self._metrics["telemetry"] = monitor.summary(None if self.workload.items_unknown else items)
         self._warnings += monitor.warnings()
         if len(samples) < (budget.min_rounds or DEFAULT_ROUNDS):
             self._warnings.append(warn.few_samples(len(samples)))
@@ -120,8 +120,8 @@ class BenchmarkRunner:
             self._note_ranks(by_rank)
         if not self.warmup.settled and not case.rules.fixed_steps:
             self._warnings.append(warn.unsettled())
-        if self._sampler.unreadable:
-            self._warnings.append(warn.unreadable(sorted(self._sampler.unreadable)))
+        if unreadable := workload.finite.unreadable:
+            self._warnings.append(warn.unreadable(sorted(unreadable)))
         return Measurement(
             case.name,
             samples,
@@ -239,7 +239,7 @@ class BenchmarkRunner:
         skipped = self._metrics["skipped_updates"] = ever - self._skipped_before
         if ever >= sampling.MOST_SKIPPED_UPDATES or (skipped and skipped * self._multiple >= steps):
             raise CaseFailed("invalid", f"the gradients are not finite in {self.case.precision}; try bf16")
-        if tensors.has_non_finite(list(self.workload.module.parameters()), self._sampler.unreadable):
+        if tensors.has_non_finite(list(self.workload.module.parameters()), self.workload.finite.unreadable):
             raise CaseFailed("invalid", f"the weights are not finite after training in {self.case.precision}")
         if skipped:
             self._warnings.append(warn.skipped_updates(skipped, steps))

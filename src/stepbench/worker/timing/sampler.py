@@ -26,8 +26,6 @@ class Sampler:
     def __init__(self, workload: Workload, ranks: Ranks, disable_gc: bool) -> None:
         self._workload, self._ranks = workload, ranks
         self._collector = collector_paused if disable_gc else contextlib.nullcontext
-        self.unreadable = workload.finite.unreadable
-        """The kinds of output whose finiteness could not be checked."""
         self.fastest = math.inf
         """Seconds per step in the fastest sample ever, whatever was restarted since."""
         self.restart()
