@@ -31,7 +31,7 @@ def test_compiled_code_is_checked_against_eager_and_its_compile_time_is_apart(tm
         assert (details.get("graphs"), details.get("graph_breaks"), details.get("recompiles")) == graphs
         assert details["output_error"] < 1e-5
         assert details["seconds"] > compiled["stats"]["max"]
-        assert f"{eager['stats']['median'] / compiled['stats']['median']:.2f}x" in result.out
+        assert f"{eager['stats']['mean'] / compiled['stats']['mean']:.2f}x" in result.out
         assert compiled["extra_info"]["counts"]["by_operator"] != eager["extra_info"]["counts"]["by_operator"]
 
 
