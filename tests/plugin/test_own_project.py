@@ -128,6 +128,14 @@ def test_ranks_in_a_decorator_are_refused_with_xdist_and_beyond_the_cores(projec
         project(*more).refused(words)
 
 
+def test_skipping_every_benchmark_is_exit_5_only_if_results_were_asked_for(project, tmp_path):
+    assert (project("-kcuda").code, project("-kcuda", "--benchmark-autosave").code, stored(tmp_path)) == (
+        0,
+        5,
+        [],
+    )
+
+
 def test_mistakes_get_one_line(project, tmp_path):
     project("--stepbench-param=widht=3").refused("widht", "width")
     project("-knothing", "--stepbench-gate=5").refused("no @stepbench.benchmark")

@@ -102,7 +102,7 @@ class Recorder:
             with signals.ignored():
                 self._result = self._finish()
             if session.exitstatus == pytest.ExitCode.OK:
-                session.exitstatus = self._exit_code(self._result, session)
+                session.exitstatus = self._exit_code(self._result)
         with contextlib.suppress(OSError):
             self._progress.erase()
         yield
@@ -184,12 +184,12 @@ class Recorder:
         benchmark_adapter.show(config, baselines, ours=settings.asks_for_table(config))
         return result
 
-    def _exit_code(self, result: Result, session: pytest.Session) -> pytest.ExitCode:
-        """A project's other tests may pass on a machine that can run none of its benchmarks."""
+    def _exit_code(self, result: Result) -> pytest.ExitCode:
+        """In a project that asked for no results, a skipped benchmark is a skipped test like any other."""
         if result.lost or result.run.gate_failed:
             return pytest.ExitCode.TESTS_FAILED
-        plan, alone = self._plan, session.testscollected <= len(self._collection.names) + len(result.plain)
-        wanted = alone or plan.outputs.save_as or plan.outputs.json_path or plan.compare
+        plan = self._plan
+        wanted = self._runner.catalog or plan.outputs.save_as or plan.outputs.json_path or plan.compare
         nothing = result.is_empty and wanted and not plan.untimed
         return pytest.ExitCode.NO_TESTS_COLLECTED if nothing else pytest.ExitCode.OK
 
