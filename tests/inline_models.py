@@ -1,12 +1,13 @@
 """Makes a workload, in this process, of a function that a test defines."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from stepbench import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.worker.step.workload import Workload
 
-SPEC = ModelSpec("inline", __file__, module=__name__)
+SPEC = ModelSpec("inline", str(Path(__file__).with_name("inline_file.py")))
 build = None
 
 

@@ -17,6 +17,7 @@ from ab_fakes import commit, git, project, script_checkouts, scripted, task, thr
 from fake_worker import FakeLauncher
 from harness import ROOT
 from stepbench.cli.main import main
+from stepbench.core.cases.node import Node
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.launch.builds import cache, names
@@ -243,10 +244,10 @@ def test_a_commit_runs_its_own_benchmark_or_else_the_candidates(tree):
     assert (own.spec.path, own.spec.revision, own.notes) == (str(checkout / "models/old.py"), 7, ())
 
     def function(name):
-        place = {"module": "tests.test_a", "import_paths": (str(tree),)}
-        launcher = FakeLauncher(has_benchmark=lambda spec: spec["function"] == "test_old")
+        node = Node((name,), str(tree), str(tree), str(tree / "pytest.ini"))
+        launcher = FakeLauncher(has_benchmark=lambda spec: spec["name"] == "test_old")
         return built.benchmark(
-            ModelSpec(name, str(tree / "tests/test_a.py"), function=name, **place), launcher
+            ModelSpec(name, str(tree / "tests/test_a.py"), test=node, import_paths=(str(tree),)), launcher
         )
 
     own = function("test_old").spec
@@ -257,7 +258,7 @@ def test_a_commit_runs_its_own_benchmark_or_else_the_candidates(tree):
     ):
         assert Path(lent.spec.path).is_relative_to(checkout) and "has no benchmark" in lent.notes[0]
         assert lent.explain(CaseFailed("error", "ImportError")).status == "skipped"
-    assert function("test_added").spec.module == f"tests.{Path(function('test_added').spec.path).stem}"
+    assert own.test == Node(("test_old",), str(checkout), str(checkout), ini=None)
 
 
 @pytest.mark.slow
@@ -273,7 +274,7 @@ def test_a_worker_tells_whether_a_commit_has_a_benchmark(tree):
     with built.launcher({}, 60) as launcher:
 
         def is_own(file, name):
-            spec = ModelSpec(name, str(tree / file), function=f"TestA.{name}", import_paths=(str(tree),))
+            spec = ModelSpec(name, str(tree / file), test=Node(("TestA", name), str(tree), str(tree)))
             return not built.benchmark(spec, launcher).borrowed
 
         assert is_own("test_a.py", "test_inherited") and is_own("test_broken.py", "test_any")

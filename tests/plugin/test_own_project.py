@@ -139,8 +139,6 @@ def test_skipping_every_benchmark_is_exit_5_only_if_results_were_asked_for(proje
 def test_mistakes_get_one_line(project, tmp_path):
     project("--stepbench-param=widht=3").refused("widht", "width")
     project("-knothing", "--stepbench-gate=5").refused("no @stepbench.benchmark")
-    (tmp_path / "test_speed.py").write_text(SPEED.replace("test_layer(case)", "test_layer(case, tmp_path)"))
-    assert "write `def test_layer(case):`" in project().expect(2).out
 
 
 def test_a_run_without_benchmarks_is_left_as_it_is(project, tmp_path):

@@ -110,12 +110,13 @@ class Selection:
 
     def counterpart(self, spec: ModelSpec, case: Case, changes: Mapping[str, Any]) -> Case:
         """The case that these options, with `changes`, make in the place of `case`. It keeps its batch."""
+        asked = options.overridden(spec.test.options if spec.test else {}, self.asked)
         pinned: dict[str, Any] = {
-            name: (getattr(case, name),) for name in self.asked.keys() & AXES.keys() if AXES[name].read
+            name: (getattr(case, name),) for name in asked.keys() & AXES.keys() if AXES[name].read
         }
         pinned |= {name: (getattr(case, name),) for name in ("mode", "device", "precision", "batch_size")}
         pinned["params"] = {name: (value,) for name, value in case.params.items()}
-        settings = {key: self.asked[key] for key in options.COMPILE_KEYS if key in self.asked}
+        settings = {key: asked[key] for key in options.COMPILE_KEYS if key in asked}
         backends = changes.get("backend", (case.backend,))
         other = Selection(
             options.overridden(pinned | (settings if options.compiles(backends[0]) else {}), changes)
@@ -144,6 +145,7 @@ class Selection:
                 if chosen["parallel"] == "dp" and chosen["world_size"] == 1:
                     chosen["parallel"] = None
                 compile_options = self.compile_settings(chosen["backend"])
+                params |= spec.test.variant if spec.test else {}
                 case = Case(**chosen, compile_options=compile_options, params=params, shown=shown)
                 if not self._has_no_room(spec, case):
                     yield case

@@ -5,6 +5,7 @@ These names of pytest-benchmark's are undocumented. Only this module and benchma
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -56,10 +57,6 @@ def configure(config: pytest.Config, per_case: bool) -> None:
         session.group_by = "name"  # its ratios are to a group's fastest row, which must not be another model
 
 
-def mark_used(fixture: Any) -> None:
-    fixture._mode = "stepbench"
-
-
 def plain_results(config: pytest.Config) -> list[Measurement]:
     """What pytest-benchmark has measured itself. Call it before `document`."""
     found = [each for each in _session(config).benchmarks if each and not each.has_error]
@@ -70,6 +67,9 @@ def show(config: pytest.Config, baselines: Mapping[str, Baseline], ours: bool) -
     """Its table always has its own tests, and has our cases only with `ours`."""
     session = _session(config)
     session.benchmarks += config.stash.get(CASES, []) if ours else []
+    grouped = re.findall(r"param:([^,]+)", session.group_by)
+    for case in config.stash.get(CASES, []):  # it would raise KeyError for a case without that parameter
+        case.params = dict.fromkeys(grouped) | case.params
     for name, baseline in baselines.items():
         old = baseline.measurement
         summary = benchmark_objects.summary(old)

@@ -65,6 +65,14 @@ def pytest_itemcollected(item: pytest.Item) -> None:
         item.config.stash.setdefault(COLLECTED, []).append(item)
 
 
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if isinstance(getattr(getattr(item, "function", None), MARK, None), dict) and not is_marked(item):
+        why = (
+            "pytest cannot give cases to a method of a unittest.TestCase; move the benchmark to a plain class"
+        )
+        pytest.fail(why, pytrace=False)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     config = session.config

@@ -1,12 +1,12 @@
-"""A function under `@stepbench.benchmark` as a model: the worker calls it as it would a model file's `build`."""
+"""A test under `@stepbench.benchmark` as a model: its cases, and how a worker's pytest finds it again."""
 
 from __future__ import annotations
 
 import fnmatch
-import inspect
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.decorator import MARK
+from stepbench.core.cases.node import Node, variant
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import UsageError
 from stepbench.plugin import settings
@@ -26,27 +27,32 @@ OWN_KEYS = ("mode", "params")
 
 
 def parametrize(metafunc: pytest.Metafunc) -> None:
-    function = metafunc.function
     try:
-        if [name for name in inspect.signature(function).parameters if name != "self"] != ["case"]:
-            raise UsageError(
-                f"it runs in a process of its own, without fixtures; write `def {function.__name__}(case):`"
-            )
         cases = list(_cases(metafunc.definition, settings.selection(metafunc.config)))
     except UsageError as error:
-        pytest.fail(f"{function.__name__}: {error}", pytrace=False)
-    ids = [f"{case.mode}-{case.id.removeprefix(f'{case.model}-')}" for case in cases]
-    metafunc.parametrize("case", cases, ids=ids)
+        pytest.fail(f"{metafunc.function.__name__}: {error}", pytrace=False)
+    metafunc.fixturenames += ["case"] * ("case" not in metafunc.fixturenames)
+    metafunc.parametrize("case", cases, ids=list(map(case_id, cases)))
+
+
+def case_id(case: Case) -> str:
+    """Its part of the test's id."""
+    return f"{case.mode}-{case.id.removeprefix(f'{case.model}-')}"
 
 
 def cases_of(items: Sequence[pytest.Item]) -> dict[str, tuple[ModelSpec, Case]]:
     """By test id."""
-    marked = [item for item in items if isinstance(item, pytest.Function) and is_marked(item)]
-    return {
-        item.nodeid: (_spec(item), case)
-        for item in marked
-        if isinstance(case := item.callspec.params["case"], Case)
-    }
+    found = {}
+    for item in items:
+        marked = isinstance(item, pytest.Function) and is_marked(item)
+        if marked and isinstance(case := (call := vars(item)["callspec"]).params["case"], Case):
+            own = variant(call.params, call._idlist, case_id(case))
+            for name in own.keys() & case.params.keys():
+                raise UsageError(
+                    f"{case.model} has {name!r} both in `params` and in `parametrize`; rename one"
+                )
+            found[item.nodeid] = _spec(item, own), replace(case, params={**case.params, **own})
+    return found
 
 
 def named_device(item: pytest.Item) -> str | None:
@@ -68,20 +74,25 @@ def _own_options(test: Any) -> Mapping[str, Any]:
     return own
 
 
-def _spec(test: Any) -> ModelSpec:
-    own, module, name = _own_options(test), test.module, getattr(test, "originalname", test.name)
-    root = test.config.rootpath
+def _spec(test: Any, its_variant: Mapping[str, Any] = {}) -> ModelSpec:
+    own, config, name = _own_options(test), test.config, getattr(test, "originalname", test.name)
     folders = [Path(each).resolve() for each in sys.path]
-    near = [f for f in folders if f.is_relative_to(root) or test.path.is_relative_to(f)]
+    near = [f for f in folders if f.is_relative_to(config.rootpath) or test.path.is_relative_to(f)]
+    node = Node(
+        (*(node.name for node in test.listchain() if isinstance(node, pytest.Class)), name),
+        str(config.rootpath),
+        str(config.invocation_params.dir / config.known_args_namespace.confcutdir),
+        str(config.inipath) if config.inipath else None,
+        settings.typed_options(config),
+        its_variant,
+        {"precision": ("fp32",)} | {key: value for key, value in own.items() if key not in OWN_KEYS},
+    )
     return ModelSpec(
         name,
         str(test.path),
         modes=own.get("mode", ModelSpec.modes),
         params=own.get("params", {}),
-        function=".".join(
-            [*(node.name for node in test.listchain() if isinstance(node, pytest.Class)), name]
-        ),
-        module=module.__name__ if test.path.with_name("__init__.py").exists() else None,
+        test=node,
         import_paths=tuple(dict.fromkeys(str(f) for f in near if _is_the_projects(f))),
     )
 
@@ -96,5 +107,5 @@ def _cases(test: Any, asked: Selection) -> Iterable[Case]:
     names = spec.name.lower(), spec.name.lower().removeprefix("test_")
     if patterns and not any(fnmatch.fnmatchcase(name, each.lower()) for each in patterns for name in names):
         return ()
-    own = {key: value for key, value in _own_options(test).items() if key not in OWN_KEYS}
-    return Selection(options.overridden({"precision": ("fp32",), **own}, asked.asked)).cases_of(spec)
+    assert spec.test is not None
+    return Selection(options.overridden(spec.test.options, asked.asked)).cases_of(spec)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -39,17 +40,22 @@ def cases(
     python: str = sys.executable,
     folder: Path | None = None,
     variables: Mapping[str, str] = {},
+    options: Sequence[str] = (),
 ) -> Listing:
-    command = [python, "-m", "pytest", "--collect-only", "-q", *PLUGINS, *arguments]
+    command = [python, "-m", "pytest", *arguments]
+    # Not on the command line, whose options are handed on to each test's workers.
+    own = shlex.join(["--collect-only", "-q", *PLUGINS, *options])
+    variables = {**os.environ, **variables}
+    variables = {**variables, "PYTEST_ADDOPTS": f"{variables.get('PYTEST_ADDOPTS', '')} {own}"}
     with tempfile.TemporaryDirectory(prefix="stepbench-") as name:
         Path(name, "selection").write_bytes(pickle.dumps(selection))
-        options: dict[str, Any] = {
+        streams: dict[str, Any] = {
             "stdout": subprocess.PIPE,
             "stderr": subprocess.STDOUT,
             "text": True,
             "errors": "replace",
         }
-        with Child(command, cwd=folder, env={**os.environ, **variables, FOLDER: name}, **options) as child:
+        with Child(command, cwd=folder, env={**variables, FOLDER: name}, **streams) as child:
             try:
                 output = child.process.communicate(timeout=SECONDS)[0]
             except subprocess.TimeoutExpired:

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.skipping import evaluate_xfail_marks
 
 from stepbench.catalog.registry import Catalog
 from stepbench.core.cases.axes import MODES
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.context import check_length
 from stepbench.core.errors import UsageError
-from stepbench.core.messages import lifetime
+from stepbench.core.messages import failures, lifetime
 from stepbench.core.results.run import FAILED_STATUSES, Outcome
 from stepbench.launch import preflight
 from stepbench.launch.missing import Cases
@@ -144,10 +145,15 @@ class Runner:
             self.config.option.keyword = expression
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """A benchmark's fixtures are its workers' to set up. --setup-only and --setup-plan start none."""
+        if self.runs and is_marked(item):
+            vars(item)["setup"] = lambda: None
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         if not (is_marked(pyfuncitem) and (case := case_of(pyfuncitem))):
             return None
-        benchmark_adapter.mark_used(pyfuncitem.funcargs["benchmark"])
         self.measure(pyfuncitem, case)
         return True
 
@@ -181,6 +187,9 @@ class Runner:
             outcome = replace(
                 outcome, measurement=replace(result, setup=replace(result.setup, group=marked["group"]))
             )
+        if outcome.status in FAILED_STATUSES and (why := _expected_failure(item, outcome)) is not None:
+            # Its comparison stands, so that the mark cannot take a case that has broken through a gate.
+            outcome = replace(outcome, status="skipped", reason=f"{failures.XFAIL}{why}", detail="")
         item.stash[OUTCOME] = outcome
         self._conclude(outcome)
 
@@ -200,11 +209,11 @@ class Runner:
         return Slots(self._shared, self.processes, max(threads)).hold(case, gpus, machine.threads or 1)
 
     def _why(self, outcome: Outcome) -> str:
-        failures = outcome.comparison.failures if outcome.comparison else []
+        objections = outcome.comparison.failures if outcome.comparison else []
         why = (
             f"{outcome.status}: {outcome.reason}"
             if outcome.status in FAILED_STATUSES
-            else "; ".join(failures)
+            else "; ".join(objections)
         )
         return options.spelt_for(self.config, escape.one_line(why))
 
@@ -214,8 +223,20 @@ class Runner:
             # A traceback ends with its exception, which is then not said a second time.
             said = outcome.status == "error" and escape.one_line(outcome.reason) in detail
             pytest.fail(detail if said else f"{self._why(outcome)}\n\n{detail}".strip(), pytrace=False)
+        if outcome.status == "skipped" and outcome.reason.startswith(failures.XFAIL):
+            pytest.xfail(escape.one_line(outcome.reason.removeprefix(failures.XFAIL)))
         if outcome.status == "skipped":
             pytest.skip(options.spelt_for(self.config, escape.one_line(outcome.reason)))
+
+
+def _expected_failure(item: pytest.Item, outcome: Outcome) -> str | None:
+    """The reason of an xfail mark that covers it. Of a step's exception, only the name has left the worker."""
+    if item.config.option.runxfail or not (mark := evaluate_xfail_marks(item)):
+        return None
+    kinds = mark.raises if isinstance(mark.raises, tuple) else (mark.raises,)
+    raised = outcome.reason.partition(":")[0]
+    covered = mark.raises is None or raised in (getattr(kind, "__name__", None) for kind in kinds)
+    return mark.reason if covered else None
 
 
 def _name(item: pytest.Item, case: Case) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import itertools
 import os
 import shlex
 from pathlib import Path
@@ -68,6 +69,17 @@ def processes(config: pytest.Config) -> int:
 
 def paths(config: pytest.Config) -> list[Path]:
     return [(config.invocation_params.dir / each.partition("::")[0]).resolve() for each in config.args]
+
+
+def typed_options(config: pytest.Config) -> tuple[str, ...]:
+    """The command line without its tests. One of their paths may also be an option's value."""
+    typed, tests = list(map(str, config.invocation_params.args)), config.option.file_or_dir
+    return tuple(
+        word
+        for before, word in itertools.pairwise(["", *typed])
+        if word != "--" and typed.count(word) > tests.count(word)
+        if word not in tests or before.startswith("-")
+    )
 
 
 def context(config: pytest.Config) -> dict[str, Any]:

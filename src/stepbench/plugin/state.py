@@ -21,5 +21,5 @@ SELECTION = pytest.StashKey[Any]()
 
 
 def is_marked(item: pytest.Item) -> bool:
-    """One in a `unittest.TestCase` gets no cases, and fails alone for lack of its argument."""
+    """One in a `unittest.TestCase` gets no cases, and is refused."""
     return hasattr(item, "callspec") and isinstance(getattr(item.function, MARK, None), dict)  # type: ignore[attr-defined]

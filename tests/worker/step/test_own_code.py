@@ -2,20 +2,17 @@
 
 import copy
 import functools
-from dataclasses import replace
 
 import pytest
 import torch
 from torch import nn
 
 from harness import needs_fake_gpu, suite
-from inline_models import SPEC, kinds, squares, workload_of
-from stepbench import Case, CaseFailed, Model, Skip
+from inline_models import kinds, squares, workload_of
+from stepbench import CaseFailed, Model, Skip
 from stepbench.core.cases.model import Batch, on_host
-from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.messages import failures
 from stepbench.worker.checks import sanity
-from stepbench.worker.step.workload import Workload
 from stepbench.worker.timing import description
 
 pytestmark = pytest.mark.slow
@@ -259,16 +256,6 @@ def failure_of(action):
     return failures.classify(caught.value, None)
 
 
-class Benchmarks:
-    def method(self, case):
-        return Model(torch.neg, (torch.ones(1),))
-
-
-def test_a_benchmark_may_be_a_method():
-    spec = replace(SPEC, module=__name__, function="Benchmarks.method")
-    assert Workload(spec, Case("inline")).step() == -1
-
-
 @pytest.mark.parametrize(
     ("build", "spec", "words"),
     [
@@ -277,8 +264,7 @@ def test_a_benchmark_may_be_a_method():
         (of(nn.ReLU(), step=torch.ones(1)), {}, "not the result"),
         (of(nn.ReLU(), revision="2"), {}, "a whole number"),
         (of(nn.ReLU(), more_batches=[torch.ones(1)]), {}, "[(tensor,)]"),
-        (None, {"function": "outer.<locals>.inner"}, "`def inner(case):`"),
-        (None, {"module": "no_such_package.tests"}, "PYTHONPATH"),
+        (None, {}, "no build(case) function"),
     ],
 )
 def test_a_misuse_gets_one_line_that_says_what_to_write(build, spec, words):
@@ -313,23 +299,3 @@ def test_an_own_step_and_host_inputs_are_measured_on_a_gpu(tmp_path):
         for each in result.benchmarks.values()
     ]
     assert sorted(saved) == [("own-step", "own")] * 2 + [("stepbench", "none")] * 2
-
-
-def test_a_benchmarks_set_up_functions_run_and_it_may_skip_as_a_test_does(tmp_path):
-    (path := tmp_path / "test_sized.py").write_text(
-        "import pytest, torch, stepbench\n"
-        "def setup_module(): SIZES.append(2)\n"
-        "SIZES = []\n"
-        "class TestSized:\n"
-        "    def setup_class(cls): SIZES.append(3)\n"
-        "    def setup_method(self, method): self.sizes = [*SIZES, len(method.__name__)]\n"
-        "    @stepbench.benchmark\n"
-        "    def test_a(self, case): return stepbench.Model(torch.tanh, (torch.ones(self.sizes),))\n"
-        "    @stepbench.benchmark\n"
-        "    def test_b(self, case): pytest.skip('odd')\n"
-    )
-    sized, skips = (ModelSpec(name, str(path), function=f"TestSized.{name}") for name in ("test_a", "test_b"))
-    assert Workload(sized, Case("test_a", batch_size=2)).signature == "2x3x6"
-    with pytest.raises(pytest.skip.Exception) as skipped:
-        Workload(skips, Case("test_b"))
-    assert failures.classify(skipped.value, None).status == "skipped"

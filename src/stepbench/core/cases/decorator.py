@@ -1,4 +1,4 @@
-"""Marks a function in a project's test file as a benchmark. It needs no pytest, as workers import that file."""
+"""Marks a function in a project's test file as a benchmark."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ def benchmark(function: F, /) -> F: ...
 @overload
 def benchmark(**options: Any) -> Callable[[F], F]: ...
 def benchmark(function: Any = None, /, **options: Any) -> Any:
-    """The function takes a `Case` and returns a `Model`, as a model file's `build` does.
+    """The test returns a `Model`, as a model file's `build` does. Its `Case` is the fixture `case`.
 
     Options are a suite file's keys, such as `mode="train"` or `params={"head_dim": [64, 80]}`.
     """

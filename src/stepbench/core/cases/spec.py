@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stepbench.core import wire
+from stepbench.core.cases.node import Node
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Every field but `name`, `path` and those from `function` on is a key of FAMILY.toml."""
+    """Every field but `name`, `path` and those from `test` on is a key of FAMILY.toml."""
 
     name: str
     path: str
@@ -40,10 +41,8 @@ class ModelSpec:
     """The model's own axes, with their default values. One with none is in `case.params` only if asked for."""
     precisions: tuple[str, ...] = ("fp32", "fp16")
     """The defaults."""
-    function: str = "build"
-    """The name in the file, with dots below a class, that takes a case and returns a `Model`."""
-    module: str | None = None
-    """The name to import the file by, where it is part of a package."""
+    test: Node | None = None
+    """The test in the file that returns the `Model`. Without one, the file's `build` does."""
     import_paths: tuple[str, ...] = ()
     """Folders that come first in the worker's `sys.path`."""
 

@@ -15,6 +15,8 @@ from stepbench.core.errors import CaseFailed, Skip, UsageError
 from stepbench.core.paths import PACKAGE
 
 LONGEST_LINE = 300
+# Starts the reason of a skip that pytest should report as an expected failure.
+XFAIL = "expected to fail: "
 OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED|bad_alloc|AllocFailed|Invalid buffer size",
     re.I,
@@ -25,6 +27,7 @@ NO_KERNELS = re.compile(r"invalid device function|no kernel image", re.I)
 LACKS_TYPE = re.compile(
     r"not implemented for '?(Half|BFloat16|Double)|[Uu]nsupported dtype:? (Half|BFloat16)"
 )
+RUNS_TESTS = re.compile(r"(frozen |[/\\])(importlib|_pytest|pluggy|contextlib)[./\\]|pytest_?plugin\.py$")
 
 
 class Refused(CaseFailed):
@@ -89,6 +92,8 @@ def classify(error: BaseException, case: Case | None) -> CaseFailed:
         return error
     if isinstance(error, Skip) or type(error).__name__ in ("Skipped", "SkipTest"):  # pytest's and unittest's
         return CaseFailed("skipped", str(error))
+    if type(error).__name__ == "XFailed":
+        return CaseFailed("skipped", f"{XFAIL}{error}")
     if isinstance(error, UsageError):
         return Refused(str(error))
     first = first_line(error)
@@ -120,7 +125,8 @@ def _traceback(error: BaseException) -> str:
 def _is_plumbing(frame: traceback.FrameSummary) -> bool:
     path = Path(frame.filename)
     in_package = path.is_relative_to(PACKAGE) and "models" not in path.relative_to(PACKAGE).parts
-    return in_package or frame.name in ("_call_impl", "_wrapped_call_impl") or "importlib" in frame.filename
+    passes_on = frame.name in ("_call_impl", "_wrapped_call_impl") or RUNS_TESTS.search(frame.filename)
+    return in_package or bool(passes_on)
 
 
 def _is_torch(frame: traceback.FrameSummary) -> bool:

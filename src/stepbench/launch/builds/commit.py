@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from stepbench.catalog.registry import Catalog
+from stepbench.core.cases.node import Node
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.paths import suite_root
@@ -89,7 +90,7 @@ class Checkout(BuildEnvironment):
         """The commit's own version of it, or else the candidate's, on the commit's code."""
         path, paths = Path(spec.path).resolve(), self.paths
         roots = tuple(root for folder in spec.import_paths for root in paths.roots(folder))
-        moved = replace(spec, path=str(paths.of(path)), import_paths=roots)
+        moved = replace(spec, path=str(paths.of(path)), import_paths=roots, test=self._node(spec.test))
         if paths.holds(path) and (own := self._own_version(moved, launcher)):
             return CommitTarget(own, checkout=self)
         if (self.commit.replay or self.commit.changes) and (
@@ -103,29 +104,43 @@ class Checkout(BuildEnvironment):
             copy = paths.of(path).with_stem(f"_candidate_{path.stem}_{cache.digest(source)}")
             with cache.writing(self.commit.label):
                 write_atomically(copy, source)
-            module = spec.module and "".join((*spec.module.rpartition(".")[:2], copy.stem))
-            return CommitTarget(
-                replace(moved, path=str(copy), module=module), (note,), checkout=self, borrowed=copy
+            return CommitTarget(replace(moved, path=str(copy)), (note,), checkout=self, borrowed=copy)
+        if test := moved.test:
+            # The candidate's folders must come after the commit's, and its other conftest.py files stay out.
+            arguments = (*test.arguments, "--import-mode=append")
+            test = (
+                replace(test, arguments=arguments, confcutdir=str(path.parent)) if paths.holds(path) else test
             )
-        spec = replace(spec, import_paths=tuple(dict.fromkeys((*roots, *spec.import_paths))))
+        spec = replace(spec, import_paths=tuple(dict.fromkeys((*roots, *spec.import_paths))), test=test)
         borrowed = path.parent if paths.holds(path) else path
         return CommitTarget(spec, (note,), checkout=self, borrowed=borrowed)
+
+    def _node(self, test: Node | None) -> Node | None:
+        """With the commit's own settings. If they are in another file there, pytest looks for it."""
+        if test is None:
+            return None
+        root, cut = (self.paths.of(Path(folder).resolve()) for folder in (test.rootdir, test.confcutdir))
+        root, cut = (next(each for each in (f, *f.parents) if each.is_dir()) for f in (root, cut))
+        ini = self.paths.of(Path(test.ini).resolve()) if test.ini else None
+        return replace(
+            test, rootdir=str(root), confcutdir=str(cut), ini=str(ini) if ini and ini.is_file() else None
+        )
 
     def _own_version(self, spec: ModelSpec, launcher: Launcher) -> ModelSpec | None:
         """If the commit's file is broken it is still the commit's own, so that the failure is reported."""
         path = Path(spec.path)
-        if spec.function == ModelSpec.function and not spec.module and ":" not in spec.name:
+        if spec.test is None and ":" not in spec.name:
             with contextlib.suppress(UsageError):
                 listed = Catalog([str(path.parent)]).models.get(spec.name.lower())
                 own = listed and Path(listed.path).parent == path.parent
                 return replace(listed, import_paths=spec.import_paths) if listed and own else None
         if not path.is_file():
             return None
-        if spec.function == ModelSpec.function:
+        if spec.test is None:
             return spec
         if spec not in self._has_benchmark:
             self._has_benchmark[spec] = True
-            # Only an import can tell: it may be inherited, or be a plain test of the same name.
+            # Only pytest can tell: it may be inherited, or be a plain test of the same name.
             with contextlib.suppress(CaseFailed, UsageError):
                 self._has_benchmark[spec] = launcher.ask("has_benchmark", spec=asdict(spec))
         return spec if self._has_benchmark[spec] else None

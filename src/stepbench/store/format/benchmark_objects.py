@@ -44,7 +44,7 @@ def identity(name: str, info: dict[str, Any]) -> dict[str, Any]:
         "name": short_name(name),
         "fullname": full_name(name),
         "param": name.partition("[")[2].removesuffix("]"),
-        "params": {key: info.get(key) for key in PARAMS},
+        "params": {key: info.get(key) for key in PARAMS} | dict(info.get("params") or {}),
     }
 
 

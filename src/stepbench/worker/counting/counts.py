@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import gc
 import itertools
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,13 +15,10 @@ import torch
 
 from stepbench.core.collector import collector_paused
 from stepbench.core.results.metrics import Counts, Metrics
-from stepbench.worker import tensors
 from stepbench.worker.counting import flops, formulas, memory
+from stepbench.worker.counting.memory import Storages, live_storages
 from stepbench.worker.counting.trace import ALLOCATION, CALL, Piece, Tensor, Trace, is_operator
 from stepbench.worker.step.workload import Workload
-
-Storages = set[tuple[str, int, int]]
-"""The device type, address and size of each."""
 
 
 def _aten(names: str) -> frozenset[str]:
@@ -65,25 +61,6 @@ def label(name: str, shapes: Iterable[Sequence[Any]]) -> str:
     return f"{name} {', '.join('x'.join(map(str, shape)) for shape in shapes if shape)}".rstrip()
 
 
-def _live() -> dict[tuple[str, int, int], torch.UntypedStorage]:
-    """Of every tensor that Python can reach, so those of closures and of a user's optimizer too."""
-    gc.collect()
-    reachable = [thing for thing in gc.get_objects() if issubclass(type(thing), torch.Tensor)]
-    storages = {}
-    for tensor in reachable:
-        with contextlib.suppress(RuntimeError, TypeError):  # some subclasses have no memory of their own
-            gradient = [tensor.grad] if tensor.is_leaf and tensor.grad is not None else []
-            for part in [part for whole in (tensor, *gradient) for part in tensors.stored(whole)]:
-                if part.is_quantized or tensors.is_plain(part):
-                    storage = part.untyped_storage()
-                    storages[part.device.type, storage.data_ptr(), storage.nbytes()] = storage
-    return storages
-
-
-def live_storages() -> Storages:
-    return set(_live())
-
-
 @contextlib.contextmanager
 def _marking_frees(device: torch.device, foreign: Storages) -> Iterator[None]:
     """What the step before left behind, such as a GAN's gradients, takes memory until this one lets it go."""
@@ -94,7 +71,7 @@ def _marking_frees(device: torch.device, foreign: Storages) -> Iterator[None]:
 
     finalizers = [
         weakref.finalize(storage, mark, key[2])
-        for key, storage in _live().items()
+        for key, storage in memory.storages().items()
         if key[0] == device.type and key not in foreign
     ]
     try:

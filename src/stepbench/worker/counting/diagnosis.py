@@ -10,7 +10,7 @@ from dataclasses import replace
 from stepbench.core.messages.job import Job
 from stepbench.core.results import warnings as warn
 from stepbench.core.results.diagnostics import Diagnostics
-from stepbench.worker.counting import counts, profiler, threads
+from stepbench.worker.counting import counts, memory, profiler, threads
 from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.step.workload import Workload
 from stepbench.worker.timing import sampling
@@ -22,7 +22,7 @@ WARMUP_SECONDS = 0.2
 
 
 def diagnose(job: Job, ranks: Ranks) -> Diagnostics:
-    foreign = counts.live_storages()
+    foreign = memory.Baseline.storages()
     with threads.starts() as started:
         workload = Workload(job.spec, job.case, ranks.rank)
         sampler = Sampler(workload, ranks, job.budget.disable_gc)

@@ -15,7 +15,11 @@ from pathlib import Path
 
 import torch
 
+from stepbench.worker import tensors
 from stepbench.worker.device import Accelerator
+
+Storages = set[tuple[str, int, int]]
+"""The device type, address and size of each."""
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 # With less than this share of its memory free, a GPU is full.
@@ -66,11 +70,63 @@ def release_device_memory() -> None:
         torch.cuda.empty_cache()
 
 
+def storages() -> dict[tuple[str, int, int], torch.UntypedStorage]:
+    """Of every tensor that Python can reach, so those of closures and of a user's optimizer too."""
+    gc.collect()
+    reachable = [thing for thing in gc.get_objects() if issubclass(type(thing), torch.Tensor)]
+    found = {}
+    for tensor in reachable:
+        with contextlib.suppress(RuntimeError, TypeError):  # some subclasses have no memory of their own
+            gradient = [tensor.grad] if tensor.is_leaf and tensor.grad is not None else []
+            for part in [part for whole in (tensor, *gradient) for part in tensors.stored(whole)]:
+                if part.is_quantized or tensors.is_plain(part):
+                    storage = part.untyped_storage()
+                    found[part.device.type, storage.data_ptr(), storage.nbytes()] = storage
+    return found
+
+
+def live_storages() -> Storages:
+    return set(storages())
+
+
+class Baseline:
+    """What this process holds that is not the case's. It is `take`n where a case is loaded ahead of its build."""
+
+    _taken: tuple[int, Storages] | None = None
+    excluded = 0
+    """The bytes that pytest itself has taken since."""
+    _excluding_from = 0
+
+    @classmethod
+    def take(cls) -> None:
+        cls._taken = cls.host_bytes(), cls.storages()
+
+    @classmethod
+    def forget(cls) -> None:
+        cls._taken, cls.excluded = None, 0
+
+    @classmethod
+    def host_bytes(cls) -> int:
+        return cls._taken[0] if cls._taken else _anonymous_bytes()
+
+    @classmethod
+    def storages(cls) -> Storages:
+        return cls._taken[1] if cls._taken else live_storages()
+
+    @classmethod
+    def start_excluding(cls) -> None:
+        cls._excluding_from = _anonymous_bytes()
+
+    @classmethod
+    def stop_excluding(cls) -> None:
+        cls.excluded = _anonymous_bytes() - cls._excluding_from
+
+
 class PeakMemory:
     """Make it before the model is built, reset it before some steps, and read it after them."""
 
     def __init__(self) -> None:
-        self._before = _process_memory().get("RssAnon", 0)
+        self._before = Baseline.host_bytes()
 
     def reset(self, device: torch.device) -> None:
         if device.type in ("cuda", "xpu"):
@@ -91,7 +147,7 @@ class PeakMemory:
         now = _process_memory()
         if "VmHWM" not in now:
             return None
-        return max(0, now["VmHWM"] - now.get("RssFile", 0) - self._before)
+        return max(0, now["VmHWM"] - now.get("RssFile", 0) - self._before - Baseline.excluded)
 
     def resident(self) -> int | None:
         """The whole process at its largest, Python and torch included."""
@@ -153,6 +209,10 @@ class _HeapFigures(ctypes.Structure):
 @functools.cache
 def glibc() -> ctypes.CDLL | None:
     return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def _anonymous_bytes() -> int:
+    return _process_memory().get("RssAnon", 0)
 
 
 def _process_memory() -> dict[str, int]:

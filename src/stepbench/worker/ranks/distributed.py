@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
@@ -91,12 +92,15 @@ def run_rank(
     try:
         result = work(replace(job, case=replace(case, device=str(device))), ranks, watchdog)
         ranks.barrier()
+        model_file.tear_down()
     except Exception as error:
         failure = failures.classify(error, case)
         if isinstance(error, RuntimeError) and LOST_PEER.search(str(error)) and (other := watchdog.culprit()):
             raise other from None
         if failure.status != "skipped" and not isinstance(failure, failures.Refused):
             failure = CaseFailed(failure.status, f"rank {member.rank}: {failure.reason}", failure.detail)
+        with contextlib.suppress(CaseFailed):  # first, as the launcher ends every rank once one has failed
+            model_file.tear_down()
         watchdog.announce(failure)
         raise failure from None
     finally:

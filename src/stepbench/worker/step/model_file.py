@@ -1,34 +1,46 @@
-"""Runs a model's file."""
+"""Runs a model's file, or has pytest run its test."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib.metadata
 import importlib.util
-import inspect
 import re
 import sys
 import sysconfig
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from stepbench.core.cases.case import Case
-from stepbench.core.cases.decorator import MARK
 from stepbench.core.cases.model import Batch, Model
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, Skip, UsageError
+from stepbench.core.messages import failures
 from stepbench.core.paths import PACKAGE
 from stepbench.worker import seeds
+from stepbench.worker.counting.memory import Baseline
 from stepbench.worker.step.precision import PRECISIONS
+
+if TYPE_CHECKING:
+    from stepbench.worker.step.pytest_node import Test
 
 # Inductor loads the code that it writes under such a name, from its cache folder.
 GENERATED = "torch._inductor."
 # Not that of any rank's build, or a constant of the file would equal the first thing that is built.
-IMPORT_SEED = 2**31
+IMPORT_SEED, FIXTURE_SEED = 2**31, 2**31 + 1
+
+
+class _Loaded:
+    """What this process has of a case."""
+
+    spec: ModelSpec | None = None
+    file: types.ModuleType | None = None
+    """Only until it has built a model."""
+    test: Test | None = None
 
 
 def execute(spec: ModelSpec) -> types.ModuleType:
@@ -37,9 +49,7 @@ def execute(spec: ModelSpec) -> types.ModuleType:
         if importlib.util.find_spec(library) is None:
             extra = f" (stepbench's `{spec.extra}` extra)" if spec.extra else ""
             raise Skip(f"needs {library}{extra}: pip install {library}")
-    sys.path[:] = [*spec.import_paths, *(folder for folder in sys.path if folder not in spec.import_paths)]
-    if spec.module:
-        return _import(spec, spec.module)
+    _put_first(spec.import_paths)
     path = Path(spec.path)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # last, so that a model file never hides a library
@@ -50,51 +60,21 @@ def execute(spec: ModelSpec) -> types.ModuleType:
     return module
 
 
-def _import(spec: ModelSpec, name: str) -> types.ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # the file was found, and one of its own imports failed
-        raise CaseFailed(
-            "error",
-            f"{sys.executable} cannot import {name} ({spec.path}); install its package, or put the folder "
-            f"that holds {name.partition('.')[0]} on PYTHONPATH",
-        ) from None
+def _put_first(folders: tuple[str, ...]) -> None:
+    sys.path[:] = [*folders, *(folder for folder in sys.path if folder not in folders)]
 
 
-def _function(file: types.ModuleType, spec: ModelSpec) -> Callable[[Case], Any]:
-    owner = member = cast(Any, file)
-    for name in spec.function.split("."):
-        owner = member() if isinstance(member, type) else member  # a method needs its object
-        member = getattr(owner, name, None)
-    if hasattr(member, MARK):
-        _set_up(file, owner, member)
-    if callable(member):
-        return member  # type: ignore[no-any-return]
-    if spec.function == ModelSpec.function:
-        raise CaseFailed(
-            "error", f"{spec.path} has no build(case) function; start a helper file's name with _"
-        )
-    name = spec.function.rpartition(".")[2]
-    raise CaseFailed(
-        "error",
-        f"a worker cannot import {spec.function} from {spec.path}; write `def {name}(case):` at the top "
-        "level of the file or of a class",
-    )
+def _collect(spec: ModelSpec, case: Case) -> bool:
+    """Whether the file has the test."""
+    assert spec.test is not None
+    if importlib.util.find_spec("pytest") is None:
+        raise CaseFailed("error", f"a test needs pytest: {sys.executable} -m pip install pytest")
+    Baseline.start_excluding()
+    from stepbench.worker.step.pytest_node import Test
 
-
-def _set_up(file: types.ModuleType, owner: Any, test: Any) -> None:
-    """The set-up functions that pytest would call before the test, each with its optional argument."""
-    own = (
-        [("setup_function", test)]
-        if owner is file
-        else [("setup_class", type(owner)), ("setup_method", test)]
-    )
-    for holder, name, argument in [(file, "setup_module", file), *((owner, *hook) for hook in own)]:
-        if hook := getattr(holder, name, None):
-            function = getattr(hook, "__func__", hook) if name == "setup_class" else hook
-            function(*[argument][: len(inspect.signature(function).parameters)])
+    _put_first(spec.import_paths)
+    _Loaded.test = Test(spec.path, spec.test, case)
+    return _Loaded.test.collect()
 
 
 def describe(spec: ModelSpec) -> dict[str, Any]:
@@ -106,11 +86,62 @@ def describe(spec: ModelSpec) -> dict[str, Any]:
 
 
 def has_benchmark(spec: ModelSpec) -> bool:
-    """Whether the file defines or inherits the decorated function. Nothing of it is called."""
-    member: Any = execute(spec)
-    for name in spec.function.split("."):
-        member = getattr(member, name, None)
-    return hasattr(member, MARK)
+    """Whether the file defines or inherits the decorated test, in this variant. No fixture is set up."""
+    try:
+        return _collect(spec, Case(spec.name))
+    finally:
+        tear_down()
+
+
+def load(spec: ModelSpec, case: Case, fixtures: bool) -> None:
+    """Does ahead of `build` what several workers of a case can share, and notes the memory that is not the case's.
+
+    That is to import its file and, with `fixtures`, to set up those of wider scope than a function.
+    """
+    if _Loaded.spec != spec:
+        tear_down()
+    Baseline.take()
+    _load(spec, case, fixtures)
+
+
+def _load(spec: ModelSpec, case: Case, fixtures: bool) -> None:
+    if _Loaded.spec != spec:
+        if _Loaded.spec or _Loaded.test:
+            tear_down()
+        with seeds.seeded(IMPORT_SEED):
+            if spec.test is None:
+                _Loaded.file = execute(spec)
+            elif not _collect(spec, case):
+                raise CaseFailed("error", f"a worker's pytest does not find {case.name} in {spec.path}")
+        _Loaded.spec = spec
+    if fixtures and _Loaded.test:
+        with seeds.seeded(FIXTURE_SEED):
+            _Loaded.test.set_up_shared()
+
+
+def tear_down() -> None:
+    """Of the fixtures that this process has set up. Those from before a fork are left to its parent."""
+    test, _Loaded.test, _Loaded.spec, _Loaded.file = _Loaded.test, None, None, None
+    Baseline.forget()
+    try:
+        if test:
+            test.close()
+    except Exception as error:
+        failure = failures.classify(error, None)
+        raise CaseFailed("error", f"its teardown failed: {failure.reason}", failure.detail) from None
+
+
+def _builder(spec: ModelSpec, case: Case) -> Callable[[Case], Any]:
+    _load(spec, case, fixtures=True)
+    if _Loaded.test:
+        return _Loaded.test.call
+    function = getattr(_Loaded.file, "build", None)
+    _Loaded.spec = _Loaded.file = None
+    if not callable(function):
+        raise CaseFailed(
+            "error", f"{spec.path} has no build(case) function; start a helper file's name with _"
+        )
+    return function  # type: ignore[no-any-return]
 
 
 def build(
@@ -120,9 +151,7 @@ def build(
     seed: int,
     after_import: Callable[[], None] = lambda: None,
 ) -> Model:
-    with seeds.seeded(IMPORT_SEED):
-        file = execute(spec)
-        function = _function(file, spec)
+    function = _builder(spec, case)
     after_import()
     direct = spec.build_on_device or device.type == "meta"
     dtype = PRECISIONS[case.precision].weights
@@ -133,6 +162,7 @@ def build(
         except (RuntimeError, NotImplementedError):
             if device.type != "meta":
                 raise
+        function = _builder(spec, case) if spec.test else function
         return _checked(function(case), spec)  # it reads a tensor's value as it builds, as RegNet does
 
 
@@ -140,8 +170,8 @@ def _checked(model: Any, spec: ModelSpec) -> Model:
     if not isinstance(model, Model):
         raise CaseFailed(
             "error",
-            f"{spec.function}() in {spec.path} returned {type(model).__name__}, not a stepbench.Model; "
-            "end it with `return stepbench.Model(module_or_function, (inputs,))`",
+            f"{spec.name if spec.test else 'build'}() in {spec.path} returned {type(model).__name__}, "
+            "not a stepbench.Model; end it with `return stepbench.Model(module_or_function, (inputs,))`",
         )
     for field, rule in _broken_rules(model):
         raise CaseFailed("error", f"Model.{field} in {spec.path} must be {rule}")
@@ -187,10 +217,11 @@ def _defaults(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
 def users_files() -> list[str]:
     """The loaded files that are not Python's, stepbench's, or in an environment's site-packages."""
     own = [PACKAGE, *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib"))]
+    imported = [module for name, module in list(sys.modules.items()) if not name.startswith(GENERATED)]
     named = [
         vars(module).get("__file__")
-        for name, module in list(sys.modules.items())
-        if isinstance(module, types.ModuleType) and not name.startswith(GENERATED)
+        for module in (*imported, *(_Loaded.test.plugins if _Loaded.test else ()))
+        if isinstance(module, types.ModuleType)
     ]
     outside = [
         name for name in named if isinstance(name, str) and not re.search("(site|dist)-packages", name)
