@@ -194,4 +194,7 @@ class InProcessWorker:
         """It runs only while it is called."""
 
     def close(self) -> None:
+        from stepbench.worker.step import model_file
+
         del self._session
+        model_file.tear_down()
