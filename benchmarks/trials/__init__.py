@@ -1,0 +1,1 @@
+"""The parts of verdict_trials.py."""
