@@ -48,7 +48,7 @@ def follow_the_examples_readme(folder, site):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
     for words in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Start"]):
         subprocess.run(["git", *words], cwd=project, check=True)
-    lines = re.findall("^pytest .*", (project / "README.md").read_text(), flags=re.MULTILINE)
+    lines = re.findall("^(?:pytest|stepbench) .*", (project / "README.md").read_text(), flags=re.MULTILINE)
     variables = {"PYTHONPATH": site, "PYTEST_ADDOPTS": "--benchmark-max-time=0.2", "XDG_CACHE_HOME": folder}
 
     def run(line, code=0):
@@ -60,13 +60,14 @@ def follow_the_examples_readme(folder, site):
     counted, against = run(lines[1]), run(lines[2])
     names = [each.name for each in read(stored(project)[0]).measurements]
     assert [name.partition("::")[2] for name in names] == [
-        "test_attention[eval-cpu-fp32-head_dim:64]",
-        "test_attention[eval-cpu-fp32-head_dim:80]",
+        "test_attention[eval-cpu-fp32-64]",
+        "test_attention[eval-cpu-fp32-80]",
         "test_training[train-cpu-fp32-bs8]",
     ]
     assert ("4 passed" in saved.out, "baseline: 0001" in counted.out, "git:HEAD" in against.out) == (
         True,
     ) * 3
+    assert "aten::addmm" in run(f"{lines[3]} --max-time=0.01").out
     trainer = project / "src/ranker/trainer.py"
     trainer.write_text(trainer.read_text().replace("loss.backward()", "(loss * 1).backward()"))
     more = run("pytest -k training --stepbench-against git:HEAD --stepbench-gate operators:0", code=1)

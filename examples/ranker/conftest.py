@@ -1,6 +1,7 @@
-"""The project's own option. stepbench's is `--stepbench-device`, so the two do not collide."""
+"""The project's own option and fixtures. stepbench's option is `--stepbench-device`, so the two do not collide."""
 
 import pytest
+from ranker.model import Ranker
 
 
 def pytest_addoption(parser):
@@ -10,3 +11,8 @@ def pytest_addoption(parser):
 @pytest.fixture
 def device(pytestconfig):
     return pytestconfig.getoption("device")
+
+
+@pytest.fixture
+def net():
+    return Ranker()

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import python
+from ab_fakes import commit
+from harness import command, python
 
 pytestmark = pytest.mark.slow
 
@@ -149,6 +150,13 @@ def test_a_fixtures_model_counts_as_memory_and_pytest_does_not(ran):
     assert found["test_shared"]["peak_memory_bytes"] >= weights > found["test_sized"]["peak_memory_bytes"]
 
 
+def test_the_supervisor_sets_up_no_fixture_and_alone_writes_reports(ran):
+    by_process = events(ran[0])
+    assert by_process[-1] == ["supervisor"]
+    assert all(each[0] == "up" and "supervisor" not in each for each in by_process[:-1])
+    assert 'tests="11"' in (ran[0] / "junit.xml").read_text()
+
+
 def test_each_test_ends_alone_as_pytest_would_end_it(ran):
     out = ran[1].out
     assert "4 failed, 3 passed, 1 skipped, 2 xfailed, 1 error" in out
@@ -216,3 +224,46 @@ def test_forked_workers_share_wide_fixtures_and_tear_down_only_their_own(tmp_pat
     assert events(tmp_path) == [["up", "down"], ["own"], ["own"]]
     assert result.text.count("its teardown failed: OSError: still open") == 2
     assert not (tmp_path / "junit.xml").exists()
+
+
+def test_ranks_and_in_process_runs_tear_down(tmp_path):
+    write(tmp_path, FILES)
+    test = "tests/test_speed.py::test_shared"
+    run_pytest(tmp_path, test, "--stepbench-in-process", "--stepbench-batch-size=1,2").expect(0)
+    assert events(tmp_path) == [["up", "down"] * 4 + ["supervisor"]]
+    (tmp_path / "events").unlink()
+    command(tmp_path, "run", test, "--world-size=1", "--max-time=0.01").expect(0)
+    assert events(tmp_path) == [["up", "down"]] * 2
+
+
+VARIANTS = """
+import pytest, torch, stepbench
+
+@stepbench.benchmark(mode="eval", device="cpu")
+@pytest.mark.parametrize("shape", {})
+def test_layer(shape, layer):
+    return stepbench.Model(layer, (torch.ones(shape),))
+"""
+LAYER = """
+import pytest, torch
+
+@pytest.fixture(scope="session")
+def layer():
+    weight = torch.randn(4, 4)
+    return lambda x: {}
+"""
+
+
+def test_a_commit_has_its_own_fixtures_and_finds_a_variant_that_moved(tmp_path):
+    before = {"test_speed.py": VARIANTS.format([(2, 4), (3, 4)]), "conftest.py": LAYER.format("x @ weight")}
+    commit(tmp_path, before | {"pytest.ini": "", ".gitignore": "*.json\n__pycache__\n.*_cache\ncache"})
+    after = {
+        "test_speed.py": VARIANTS.format([(3, 4), (2, 4)]),
+        "conftest.py": LAYER.format("x @ weight * 1"),
+    }
+    write(tmp_path, after)
+    gate = ["--against=git:HEAD", "--gate=operators:0", "--max-time=0.01", "-o", "run.json"]
+    result = command(tmp_path, "run", "test_speed.py::test_layer[eval-cpu-fp32-shape0]", *gate).expect(1)
+    comparison = result.info["comparison"]
+    assert (result.info["params"], comparison["outputs_compared"]) == ({"shape": "(3,4)"}, True)
+    assert "aten::mul" in result.out and "has no benchmark" not in result.out

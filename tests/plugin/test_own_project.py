@@ -139,6 +139,11 @@ def test_skipping_every_benchmark_is_exit_5_only_if_results_were_asked_for(proje
 def test_mistakes_get_one_line(project, tmp_path):
     project("--stepbench-param=widht=3").refused("widht", "width")
     project("-knothing", "--stepbench-gate=5").refused("no @stepbench.benchmark")
+    project("--benchmark-cprofile=tottime").refused("--stepbench-in-process")
+    (tmp_path / "test_speed.py").write_text(
+        SPEED.replace("def test_layer(case)", "@pytest.mark.parametrize('width', [1])\ndef test_layer(width)")
+    )
+    project().refused("both in `params` and in `parametrize`")
 
 
 def test_a_run_without_benchmarks_is_left_as_it_is(project, tmp_path):

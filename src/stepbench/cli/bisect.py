@@ -10,11 +10,8 @@ from typing import Any
 
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
-from stepbench.cli.run import DEFAULTS
-from stepbench.core.cases.case import Case
-from stepbench.core.cases.spec import ModelSpec
+from stepbench.cli import target
 from stepbench.core.errors import UsageError
-from stepbench.core.phrases import some_of
 from stepbench.launch import options as running
 from stepbench.launch.bisect.search import Bisection, Result, line_of
 from stepbench.launch.builds.build import Build
@@ -32,7 +29,7 @@ from stepbench.verdict.gate import DEFAULT_THRESHOLD
 from stepbench.verdict.intervals import Interval
 from stepbench.verdict.limits import TIME, Limit
 
-MOST_LISTED, MOST_CASES = 8, 4
+MOST_LISTED = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="BUILD",
         help="a good commit and a bad one; or, oldest first, interpreters, pip:REQUIREMENTS or git:REFs",
     )
-    add("--test", metavar="ID", help="instead of --model: the id of a @stepbench.benchmark test")
+    add("--test", metavar="ID", help="the same as --model FILE.py::TEST")
     options.declare(add)
     add("--json", metavar="FILE", type=Path, help="write the culprit, its range and its probability here")
     add("--build", metavar="COMMAND", help="a shell command that builds each checkout")
@@ -57,20 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    given = options.given(args)
-    selection = Selection.parse({k: v for k, v in DEFAULTS.items() if k not in options.read(given)} | given)
+    chosen = _target(args)
+    selection = chosen.selection
     plan = Plan.from_options(selection, vars(args))
-    if bool(args.test) == bool(selection.axis("model")):
-        raise UsageError("name the case with either --model, and --models-dir if it is your own, or --test")
     if args.json:
         check_output(args.json, Kind.BISECTION)
     builds = line_of(args.builds, args.build)
     with Launcher(timeout=plan.timeout) as launcher:
-        task = Task(
-            launcher,
-            *_case(args.test, given) if args.test else selection.single(launcher.describe),
-            plan.budget,
-        )
+        task = Task(launcher, *chosen.single(launcher.describe), plan.budget)
         limit = _limit(args.gate or selection.axis("gate"), task.case.model)
         progress.say(f"{task.case.name}, by {limit.metric}: {len(builds) - 1} builds after {builds[0].label}")
         result = Bisection(builds, task, limit, plan.against.seconds, progress.say).run(args.resume)
@@ -81,19 +72,17 @@ def main(args: argparse.Namespace) -> int:
     return 0 if document["culprit"] else 1
 
 
-def _case(test: str, given: dict[str, Any]) -> tuple[ModelSpec, Case]:
-    from stepbench.plugin import listing  # it imports pytest
-
-    # An id with its parameters names a device itself.
-    selection = Selection.parse(given if "[" in test else {"device": DEFAULTS["device"]} | given)
-    cases, errors = listing.cases(["-o", "addopts=", "--", test], selection)
-    if not cases:
-        raise UsageError("; ".join([f"--test: {test} is no @stepbench.benchmark test", *errors[-1:]]))
-    if len(cases) > 1:
+def _target(args: argparse.Namespace) -> target.Target:
+    given = options.given(args)
+    named = [*given.pop("model", ()), *filter(None, [args.test])]
+    asked = Selection.parse(given)
+    if len(names := named or asked.axis("model")) != 1:
         raise UsageError(
-            f"--test: expected one case, and these are {len(cases)}: {some_of(cases, MOST_CASES)}"
+            "name one case: --model NAME, with --models-dir if it is your own, or --model FILE.py::TEST"
         )
-    return cases.popitem()[1]
+    if target.is_test(names[0]):
+        return target.resolve(names[0], asked)
+    return target.Target(Selection.parse(target.DEFAULTS).changed(options.read(given | {"model": names[0]})))
 
 
 def _limit(texts: Sequence[str], model: str) -> Limit:

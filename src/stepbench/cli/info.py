@@ -9,7 +9,10 @@ from typing import Any
 
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
+from stepbench.cli import target
 from stepbench.core import wire
+from stepbench.core.cases.case import Case
+from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed
 from stepbench.core.messages.job import Job
 from stepbench.launch.workers.launcher import Launcher
@@ -19,19 +22,25 @@ from stepbench.report.table import Table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", nargs="+", metavar="MODEL", help="names, aliases or globs")
+    parser.add_argument(
+        "model", nargs="+", metavar="MODEL", help="names, aliases, globs, or tests as FILE.py::TEST"
+    )
     options.declare(parser.add_argument, only=("seq_len", "params", "models_dir"))
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def main(args: argparse.Namespace) -> int:
-    selection = Selection.parse(options.given(args) | {"device": "cpu", "precision": "fp32"})
+    given = options.given(args) | {"device": "cpu", "precision": "fp32"}
+    tests = [name for name in given.pop("model") if target.is_test(name)]
+    models = [name for name in args.model if name not in tests]
+    targets = [target.Target(Selection.parse(given | {"model": models}))] if models else []
+    targets += [target.resolve(name, Selection.parse(given), defaults={}) for name in tests]
     rows: list[dict[str, Any]] = []
     failed = False
     with Launcher() as launcher:
-        pairs = selection.cases(selection.catalog(launcher.describe))
+        pairs = [pair for each in targets for pair in each.cases(launcher.describe).values()]
         for spec, case in {
-            (case.model, case.seq_len): (spec, case) for spec, case in reversed(pairs)
+            (_label(spec, case), spec.path, case.seq_len): (spec, case) for spec, case in reversed(pairs)
         }.values():
             try:
                 with launcher.worker(libraries=spec.requires) as worker:
@@ -42,9 +51,15 @@ def main(args: argparse.Namespace) -> int:
                 )
                 failed |= failure.status != "skipped"
             else:
-                rows.insert(0, row | {"seq_len": case.seq_len})
+                rows.insert(0, row | {"model": _label(spec, case), "seq_len": case.seq_len})
     print(json.dumps(rows, indent=1) if args.json else "\n".join(_table(rows)))
     return int(failed or not rows)
+
+
+def _label(spec: ModelSpec, case: Case) -> str:
+    """Each of a test's parameters makes another model."""
+    own = "-".join(f"{name}:{value}" for name, value in case.params.items())
+    return f"{spec.name}[{own}]" if spec.test and own else spec.name
 
 
 def _table(rows: list[dict[str, Any]]) -> list[str]:

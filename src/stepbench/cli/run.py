@@ -1,4 +1,4 @@
-"""`stepbench run`: one model, with the flags of TorchBench's run.py."""
+"""`stepbench run`: one model or test, with the flags of TorchBench's run.py."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import argparse
 import os
 import re
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
+from stepbench.cli import target
 from stepbench.core import values
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import UsageError
@@ -33,12 +34,11 @@ from stepbench.store.outputs import Kind, check_output
 from stepbench.store.runs.storage import DEFAULT_STORAGE
 
 TORCHBENCH_FLAGS = {"device": ["-d"], "mode": ["-t", "--test"], "batch_size": ["--bs"]}
-DEFAULTS = {"device": "cpu", "mode": "eval", "precision": "fp32"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", metavar="MODEL", help="a name, an alias, or a unique part of a name")
+    add("name", metavar="MODEL", help=target.HELP)
     keys = [key for key in options.OPTIONS if key not in ("model", "suite")]
     options.declare(add, only=keys, more_flags=TORCHBENCH_FLAGS)
     add("--global-batch-size", metavar="N", help="instead of --batch-size: split over the ranks")
@@ -67,9 +67,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     under_torchrun = "RANK" in os.environ and "WORLD_SIZE" in os.environ
     leader = not under_torchrun or os.environ["RANK"] == "0"
-    plan = _plan(args, under_torchrun, leader)
+    chosen = _target(args, under_torchrun)
+    plan = _plan(args, chosen.selection, under_torchrun, leader)
     with Sweep(plan, progress.show if leader else lambda _: None) as sweep:
-        cases = sweep.catalog_cases()
+        cases = chosen.cases(sweep.launcher.describe)
         if (args.trace or under_torchrun) and len(cases) > 1:
             raise UsageError(
                 f"{'--trace' if args.trace else 'torchrun'} takes one case, and these are {len(cases)}"
@@ -104,7 +105,7 @@ def main(args: argparse.Namespace) -> int:
     return 5 if result.is_empty else 0
 
 
-def _plan(args: argparse.Namespace, under_torchrun: bool, leader: bool) -> Plan:
+def _plan(args: argparse.Namespace, selection: Selection, under_torchrun: bool, leader: bool) -> Plan:
     stores = args.benchmark_autosave or (under_torchrun and not args.output)
     given = vars(args) | {
         "save_as": benchmark_objects.autosave_tag() if stores else None,
@@ -112,7 +113,7 @@ def _plan(args: argparse.Namespace, under_torchrun: bool, leader: bool) -> Plan:
     }
     if not leader:
         given |= dict.fromkeys(("save_as", "output", "storage", "compare", *running.GATING))
-    plan = Plan.from_options(_selection(args, under_torchrun), given)
+    plan = Plan.from_options(selection, given)
     refuse(
         {
             "--replicates and --resume need fresh processes; use --world-size instead of torchrun": (
@@ -126,22 +127,23 @@ def _plan(args: argparse.Namespace, under_torchrun: bool, leader: bool) -> Plan:
     return plan
 
 
-def _selection(args: argparse.Namespace, under_torchrun: bool) -> Selection:
-    chosen: dict[str, Any] = DEFAULTS | options.given(args)
+def _target(args: argparse.Namespace, under_torchrun: bool) -> target.Target:
+    chosen = options.given(args)
     if under_torchrun:
         if args.world_size:
             raise UsageError("--world-size starts its own ranks, so it cannot be used under torchrun")
         chosen["world_size"] = os.environ["WORLD_SIZE"]
-    elif args.world_size and (args.profile or args.trace or args.flops):
+    found = target.resolve(args.name, Selection.parse(chosen))
+    selection = found.selection
+    if not under_torchrun and selection.axis("world_size") and (args.profile or args.trace or args.flops):
         raise UsageError("to profile ranks, start them with torchrun instead of --world-size")
-    selection = Selection.parse(chosen)
     if under_torchrun and not selection.axis("threads") and "OMP_NUM_THREADS" in os.environ:
         threads = os.environ["OMP_NUM_THREADS"].partition(",")[0]
         if selection.axis("device") == ("cpu",):
             selection = selection.changed({"threads": (values.count(threads, "OMP_NUM_THREADS"),)})
     if args.global_batch_size is not None:
         selection = selection.changed({"batch_size": (_split(args.global_batch_size, selection),)})
-    return selection.changed({"model": (selection.catalog().complete(values.text(args.name, "MODEL")),)})
+    return replace(found, selection=selection)
 
 
 def _split(global_batch: str, selection: Selection) -> int:

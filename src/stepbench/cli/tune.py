@@ -8,8 +8,10 @@ from pathlib import Path
 
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
+from stepbench.cli import target
 from stepbench.core import values
 from stepbench.core.cases.budget import Budget
+from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.launch import options as running
 from stepbench.launch import preflight, signals
@@ -27,13 +29,15 @@ from stepbench.report.escape import one_line
 from stepbench.store.outputs import Kind, check_output
 
 DEFAULTS = {"device": "cpu", "mode": "eval"}
+# A test's decorator may hold an earlier search's answer, which must not limit this one.
+FREE = ("batch_size", "channels_last", "autotune", "threads", "backend", *options.COMPILE_KEYS)
 LEFT_OUT = ("model", "world_size", "parallel")
 TRIAL_SECONDS = 0.3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", metavar="MODEL", help="a name, an alias, or a unique part of a name")
+    add("name", metavar="MODEL", help=target.HELP)
     add("--p99", metavar="TIME", help="the most for a step, or for the first token, such as 50ms")
     add("--token-p99", metavar="TIME", help="in generation, the most between tokens")
     add("--max-memory", metavar="SIZE", help="such as 2GiB: resident memory on a CPU, or a GPU's peak")
@@ -50,16 +54,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     clock = Clock(values.seconds(args.time_budget, "--time-budget"))
-    selection = _selection(args)
-    path = _destination(args, selection)
+    given = options.given(args) | ({"latency": True} if args.p99 or args.token_p99 else {})
+    chosen = target.resolve(args.name, Selection.parse(given), DEFAULTS, FREE)
+    selection, test = chosen.selection, _only_test(chosen, args)
+    path = None if test else _destination(args, selection)
     plan = Plan.from_options(selection, vars(args), Budget(max_time=TRIAL_SECONDS))
     with Launcher(timeout=plan.timeout) as launcher:
         preflight.check(selection, launcher)
-        space, machine = Space(selection, launcher, args.lossy), launcher.machine
+        space, machine = Space(selection, launcher, args.lossy, test), launcher.machine
         case = space.case(space.default)
         bounds = read_bounds(vars(args), case, machine)
-        given = " and ".join(f"{bound.label} of {bound.allowed}" for bound in bounds if bound.given)
-        within = f", within {given}" if given else ""
+        limits = " and ".join(f"{bound.label} of {bound.allowed}" for bound in bounds if bound.given)
+        within = f", within {limits}" if limits else ""
         length = f", length {case.seq_len}" if case.seq_len else ""
         question = one_line(f"{case.model}, {case.mode} on {case.device}{length}{within}")
         heading = [question, results_table.environment_line(machine)]
@@ -76,11 +82,21 @@ def main(args: argparse.Namespace) -> int:
     return 0 if result.confirmed else 1
 
 
-def _selection(args: argparse.Namespace) -> Selection:
-    given = options.given(args) | ({"latency": True} if args.p99 or args.token_p99 else {})
-    stated = options.read(given)
-    selection = Selection.parse({key: value for key, value in DEFAULTS.items() if key not in stated} | given)
-    return selection.changed({"model": (selection.catalog().complete(values.text(args.name, "MODEL")),)})
+def _only_test(chosen: target.Target, args: argparse.Namespace) -> ModelSpec | None:
+    if not chosen.tests:
+        return None
+    if args.output:
+        raise UsageError(
+            "-o writes a model's suite file; for a test, the answer is its decorator's arguments"
+        )
+    chosen.cases()  # refuses a mode that the test lacks
+    (spec, case), *others = chosen.tests.values()
+    for _, other in others:
+        name = next(
+            key for key in (*case.params, *other.params) if case.params.get(key) != other.params.get(key)
+        )
+        raise UsageError(f"a search is for one piece of work, so give one value for --param {name}")
+    return spec
 
 
 def _destination(args: argparse.Namespace, selection: Selection) -> Path:
@@ -95,7 +111,7 @@ def _destination(args: argparse.Namespace, selection: Selection) -> Path:
     return path
 
 
-def _conclude(result: Result, trials: Trials, path: Path, heading: list[str]) -> None:
+def _conclude(result: Result, trials: Trials, path: Path | None, heading: list[str]) -> None:
     if not (
         result.interrupted or any(trial.measurement for trial in trials.known.values()) or result.rejected
     ):
@@ -103,9 +119,12 @@ def _conclude(result: Result, trials: Trials, path: Path, heading: list[str]) ->
         raise CaseFailed(failure.status, f"no setting ran; the default: {failure.reason}", failure.detail)
     _print(*summary(result, trials))
     if result.best is None:
-        print("no suite file was written")
+        print("no suite file was written" if path else "the decorator is best left as it is")
         return
     chosen = trials.space.selection(result.best.setting)
+    if path is None:
+        _print(["to keep it:", f"  {one_line(suite_file.decorator(chosen, trials.space.spec))}"])
+        return
     _print(blocks.Command("to run it:", suite_file.command(chosen)))
     state = "Confirmed" if result.confirmed else "Interrupted before it was confirmed"
     suite_file.write(path, chosen, [f"stepbench tune: {heading[0]}", f"{state} on {heading[1]}"])

@@ -16,7 +16,7 @@ from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.decorator import MARK
-from stepbench.core.cases.node import Node, variant
+from stepbench.core.cases.node import Node, case_id, variant
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import UsageError
 from stepbench.plugin import settings
@@ -33,11 +33,6 @@ def parametrize(metafunc: pytest.Metafunc) -> None:
         pytest.fail(f"{metafunc.function.__name__}: {error}", pytrace=False)
     metafunc.fixturenames += ["case"] * ("case" not in metafunc.fixturenames)
     metafunc.parametrize("case", cases, ids=list(map(case_id, cases)))
-
-
-def case_id(case: Case) -> str:
-    """Its part of the test's id."""
-    return f"{case.mode}-{case.id.removeprefix(f'{case.model}-')}"
 
 
 def cases_of(items: Sequence[pytest.Item]) -> dict[str, tuple[ModelSpec, Case]]:

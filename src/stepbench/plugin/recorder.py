@@ -121,7 +121,7 @@ class Recorder:
         listed = terminalreporter.hasopt("f")  # pytest's own last lines then name each failure
         shown = [o for o in run.outcomes if o.comparison or not (listed and o.status in FAILED_STATUSES)]
         failed = terminalreporter.getreports("failed") if option.tbstyle not in ("no", "line") else []
-        explained = {self._collection.names.get(report.nodeid) for report in failed}
+        explained = {self._collection.names.get(report.nodeid, "") for report in failed}
         lines = summary(replace(run, outcomes=shown), result.plain, option.verbose > 0, explained)
         last = self._unseen_gpus()
         if run.gate_failed and any(outcome.comparison for outcome in (*run.outcomes, *result.plain)):

@@ -106,6 +106,8 @@ class Runner:
     def select(self, collection: Collection) -> None:
         if not self.runs:
             return
+        if collection.cases:
+            settings.refuse_unsupported(self.config, with_plain=bool(collection.plain))
         for name, (_, case) in collection.cases.items():
             if self.processes and case.has_ranks:
                 raise UsageError(f"{name} shares out the devices itself, so it cannot be run with -n")

@@ -94,19 +94,19 @@ def context(config: pytest.Config) -> dict[str, Any]:
     }
 
 
-def refuse_unsupported(config: pytest.Config) -> None:
-    """In the suite, where no test of pytest-benchmark's own could use these."""
+def refuse_unsupported(config: pytest.Config, with_plain: bool = False) -> None:
+    """Beside tests of pytest-benchmark's own, its timing options are theirs."""
     option = config.option
     refuse(
         {
             "--benchmark-timer: only a wall clock that waits for the device can time a step": (
-                option.benchmark_timer not in TIMERS
+                option.benchmark_timer not in TIMERS and not with_plain
             ),
-            "--benchmark-cprofile: steps run in another process; use `stepbench run MODEL --profile`, "
+            "--benchmark-cprofile: steps run in another process; use `stepbench run MODEL_OR_TEST --profile`, "
             "or `python -m cProfile -m pytest --in-process`": option.benchmark_cprofile
             or option.benchmark_cprofile_dump,
             "--benchmark-calibration-precision: samples are sized by --benchmark-min-time instead": (
-                option.benchmark_calibration_precision != 10
+                option.benchmark_calibration_precision != 10 and not with_plain
             ),
         }
     )

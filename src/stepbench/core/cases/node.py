@@ -7,8 +7,10 @@ import contextlib
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from stepbench.core.cases.case import Case
 
 LONGEST_LABEL = 60
 
@@ -30,13 +32,19 @@ class Node:
     """The decorator's, as a `Selection` holds them."""
 
 
-def variant(params: Mapping[str, Any], ids: Sequence[str], case_id: str) -> dict[str, Any]:
-    """Tells a test's variants apart, whatever their order. `ids` has one for each `parametrize`.
+def case_id(case: Case, test: Node | None = None) -> str:
+    """Our part of a test's id. pytest adds that of its variant."""
+    params = {name: value for name, value in case.params.items() if not (test and name in test.variant)}
+    return f"{case.mode}-{replace(case, params=params).id.removeprefix(f'{case.model}-')}"
+
+
+def variant(params: Mapping[str, Any], ids: Sequence[str], ours: str) -> dict[str, Any]:
+    """Tells a test's variants apart, whatever their order. `ids` has one for each `parametrize`, and `ours`.
 
     An argument has its value, unless the user gave it an id: the value may then be private, or this machine's.
     """
     params = {name: value for name, value in params.items() if name != "case"}
-    ids = [each for each in ids if each != case_id]
+    ids = [each for each in ids if each != ours]
     labels: dict[str, Any] = {}
     parts = []
     for name, value in params.items():

@@ -63,12 +63,14 @@ SEARCHED = tuple(name for name in asdict(Setting(1)) if name != "compile_mode")
 
 
 class Space:
-    def __init__(self, selection: Selection, launcher: Launcher, lossy: bool = False) -> None:
+    def __init__(
+        self, selection: Selection, launcher: Launcher, lossy: bool = False, test: ModelSpec | None = None
+    ) -> None:
         """An axis that `selection` has keeps to those values. `lossy` widens precision and quantisation."""
         if selection.axis("world_size") or selection.rules is not OWN:
             raise UsageError("a search takes one device and stepbench's own protocol")
         self._base = selection
-        self.spec, usual = _only_case(selection, launcher)
+        self.spec, usual = _only_case(selection, launcher, test)
         given = {name: selection.axis(name) for name in SEARCHED}
         if usual.device_type == "cpu" and selection.axis("cpu_precision"):
             given["precision"] = selection.axis("cpu_precision")
@@ -119,12 +121,17 @@ class Space:
         return next(self.selection(setting).cases_of(self.spec))
 
 
-def _only_case(selection: Selection, launcher: Launcher) -> tuple[ModelSpec, Case]:
+def _only_case(selection: Selection, launcher: Launcher, test: ModelSpec | None) -> tuple[ModelSpec, Case]:
     left_out = (*SEARCHED, *options.COMPILE_KEYS, "cpu_precision")
     fixed = Selection(
         {k: v for k, v in selection.asked.items() if k not in left_out} | {"precision": ("fp32",)}
     )
-    (spec, case), *others = fixed.cases(fixed.catalog(launcher.describe))
+    pairs = (
+        [(test, case) for case in fixed.cases_of(test)]
+        if test
+        else fixed.cases(fixed.catalog(launcher.describe))
+    )
+    (spec, case), *others = pairs
     for _, other in others:
         name = next(name for name, value in vars(case).items() if value != getattr(other, name))
         flag = "MODEL" if name == "model" else options.flag_of(name)

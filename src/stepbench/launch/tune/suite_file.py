@@ -1,4 +1,4 @@
-"""A selection of one case, as a suite file and as a command."""
+"""A selection of one case, as a suite file, as a command and as a test's decorator."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from typing import Any
 
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
+from stepbench.core.cases.spec import ModelSpec
 from stepbench.store.outputs import Kind, write_output
+
+NOT_IN_DECORATOR = ("model", "models_dir", "gate", "params")
 
 
 def write(path: Path, selection: Selection, comments: Sequence[str]) -> None:
@@ -31,6 +34,20 @@ def command(selection: Selection) -> list[str]:
         for value in keys[key] if isinstance(keys[key], list | tuple) else [keys[key]]:
             words += [options.flag_of(key)] if value is True else [options.flag_of(key), str(value)]
     return words
+
+
+def decorator(selection: Selection, spec: ModelSpec) -> str:
+    """It keeps the test's own `params`. Those of `parametrize` are no part of it."""
+    keys = {key: value for key, value in _keys(selection, Path()).items() if key not in NOT_IN_DECORATOR}
+    keys = {
+        key: value[0] if isinstance(value, tuple) and len(value) == 1 else value
+        for key, value in keys.items()
+    }
+    keys |= {"params": {name: list(values) for name, values in spec.params.items()}} if spec.params else {}
+    written = (
+        f"{key}={json.dumps(value) if isinstance(value, str) else repr(value)}" for key, value in keys.items()
+    )
+    return f"@stepbench.benchmark({', '.join(written)})"
 
 
 def _keys(selection: Selection, folder: Path) -> dict[str, Any]:

@@ -16,7 +16,8 @@ import torch
 from stepbench.core.collector import collector_paused
 from stepbench.core.results.metrics import Counts, Metrics
 from stepbench.worker.counting import flops, formulas, memory
-from stepbench.worker.counting.memory import Storages, live_storages
+from stepbench.worker.counting.memory import Storages as Storages
+from stepbench.worker.counting.memory import live_storages
 from stepbench.worker.counting.trace import ALLOCATION, CALL, Piece, Tensor, Trace, is_operator
 from stepbench.worker.step.workload import Workload
 

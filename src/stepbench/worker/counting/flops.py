@@ -92,6 +92,8 @@ def without_running(spec: ModelSpec, case: Case) -> dict[str, Any]:
     notes = {}
     for mode in ("eval", "train"):
         per_item[mode] = None
+        if spec.test and mode not in spec.modes and "generate" not in spec.modes:
+            continue
         try:
             workload = Workload(spec, replace(case, mode=mode, device="meta", optimizer="none"))
             sizes = sizes or {
@@ -103,7 +105,7 @@ def without_running(spec: ModelSpec, case: Case) -> dict[str, Any]:
             total = count_step(workload).total
             per_item[mode] = None if total is None or workload.items_unknown else total / workload.items
         except Skip as reason:
-            if mode == "eval":
+            if not sizes:
                 raise
             notes[mode] = str(reason)
         except (RuntimeError, NotImplementedError):

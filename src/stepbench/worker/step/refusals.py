@@ -111,7 +111,8 @@ def _check_own_step(module: torch.nn.Module, case: Case) -> None:
     asked = {
         f"--backend {case.backend}": case.backend != "eager",
         f"--optimizer {case.optimizer}": training
-        and (case.optimizer != Case.optimizer or "optimizer" in case.shown),
+        and (case.optimizer != Case.optimizer or "optimizer" in case.shown)
+        and case.device != "meta",
         "--accumulate": training and case.accumulate > 1,
         "--world-size": case.parallel,
         "--quantize": case.quantize,
