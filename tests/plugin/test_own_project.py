@@ -103,6 +103,39 @@ def test_a_benchmark_that_has_gone_fails_the_gate_until_that_is_accepted(project
         project(*gate).expect(0)
 
 
+STACKED = """
+import pytest, stepbench
+
+def pytest_generate_tests(metafunc):
+    metafunc.parametrize("place", [metafunc.config.getoption("device")])
+
+@stepbench.benchmark(mode="eval", device="cpu")
+@pytest.mark.parametrize("a", [1])
+@pytest.mark.parametrize("b", [2])
+def test_layer(a, b, place): ...
+"""
+
+
+def test_a_commit_has_the_variants_that_the_projects_options_make_in_any_order(project, tmp_path):
+    commit(tmp_path, {".gitignore": "*.json\ncache\n__pycache__", "test_speed.py": STACKED})
+    first, second = (line for line in STACKED.splitlines() if line.startswith("@pytest"))
+    (tmp_path / "test_speed.py").write_text(STACKED.replace(f"{first}\n{second}", f"{second}\n{first}"))
+    result = project(*COMMIT, "--stepbench-gate=50%", "--device", "mine", "--benchmark-json=run.json").expect(
+        0
+    )
+    assert (len(result.outcomes), result.info["params"]) == (1, {"a": 1, "b": 2, "place": "mine"})
+
+
+def test_an_xfail_mark_excuses_a_failure_but_not_from_a_gate(project, tmp_path):
+    project("--benchmark-autosave").expect(0)
+    (tmp_path / "test_speed.py").write_text(SPEED.replace('benchmark(group="ours")', 'xfail(reason="known")'))
+    result = project("--benchmark-json=run.json", FAILS="test_step").expect(0)
+    assert (result.statuses[STEP], "1 xfailed" in result.out) == ("skipped", True)
+    gate = ["--benchmark-compare", "--stepbench-gate=50%", "-ktest_step"]
+    assert "missing" in project(*gate, FAILS="test_step").expect(1).out
+    assert "slower" in project(*gate, STEP_MS=4).expect(1).out
+
+
 def test_filters_apply_to_the_id_of_a_benchmark_that_has_gone(project, tmp_path):
     project("--benchmark-autosave").expect(0)
     (tmp_path / "test_speed.py").write_text(SPEED.partition("class ")[0])

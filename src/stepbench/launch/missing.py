@@ -50,6 +50,8 @@ class Expectation:
         """`options` are those that the baseline's run was given. A value that one chose is not the benchmark's."""
         if case is None or not self.scope.covers(name, case):
             return self.scope.covers(name, case)
+        if (name.partition("[")[0], case) in self._tests:  # its id has its parameters in another order
+            return False
         if (modes := self.selection.axis("mode")) and case.mode not in modes:
             return False
         own = [present for present in self._present if present.model == case.model]
@@ -58,6 +60,11 @@ class Expectation:
     @cached_property
     def _present(self) -> list[Case]:
         return [case for cases in (self.scope.cases, self.scope.deselected) for _, case in cases.values()]
+
+    @cached_property
+    def _tests(self) -> set[tuple[str, Case]]:
+        both = {**self.scope.cases, **self.scope.deselected}
+        return {(name.partition("[")[0], case) for name, (spec, case) in both.items() if spec.test}
 
     @cached_property
     def _models(self) -> set[str]:

@@ -89,6 +89,7 @@ def _tests_of(config: pytest.Config, checkout: Checkout) -> listing.Listing:
         f"--import-mode={config.option.importmode}",
         "-m",
         config.option.markexpr,
+        *settings.project_options(config),
         "--ignore-glob=*/_candidate_*",
     ]
     if (root := mapped(config.rootpath.resolve())).is_dir():

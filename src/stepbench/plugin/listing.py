@@ -90,6 +90,11 @@ class _Lister:
         items.clear()  # so that no run begins
 
 
+def pytest_load_initial_conftests(parser: pytest.Parser) -> None:
+    """A commit may lack an option that this run was given."""
+    vars(parser)["parse"] = parser.parse_known_args
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     folder = Path(os.environ[FOLDER])

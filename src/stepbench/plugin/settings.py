@@ -82,6 +82,17 @@ def typed_options(config: pytest.Config) -> tuple[str, ...]:
     )
 
 
+def project_options(config: pytest.Config) -> list[str]:
+    """Those typed that a conftest.py declares. They may choose or parametrise its tests."""
+    declared = {name for option in config._parser._anonymous.options for name in option.names()}
+    typed = typed_options(config)
+    return [
+        word if value.startswith("-") or "=" in word else f"{word}={value}"  # or it could pass for a test
+        for word, value in itertools.pairwise([*typed, "-"])
+        if word.partition("=")[0] in declared
+    ]
+
+
 def context(config: pytest.Config) -> dict[str, Any]:
     """What else must not change between an interrupted run and its resumption."""
     option = config.option
