@@ -79,6 +79,9 @@ def test_broken(broken): ...
 def test_absent(no_such_fixture): ...
 
 @benchmark
+def test_half_converted(benchmark): ...
+
+@benchmark
 def test_warns():
     warnings.warn("old")
 
@@ -154,17 +157,18 @@ def test_the_supervisor_sets_up_no_fixture_and_alone_writes_reports(ran):
     by_process = events(ran[0])
     assert by_process[-1] == ["supervisor"]
     assert all(each[0] == "up" and "supervisor" not in each for each in by_process[:-1])
-    assert 'tests="11"' in (ran[0] / "junit.xml").read_text()
+    assert 'tests="12"' in (ran[0] / "junit.xml").read_text()
 
 
 def test_each_test_ends_alone_as_pytest_would_end_it(ran):
     out = ran[1].out
-    assert "4 failed, 3 passed, 1 skipped, 2 xfailed, 1 error" in out
+    assert "5 failed, 3 passed, 1 skipped, 2 xfailed, 1 error" in out
     for words in (
         'raise OSError("no data")',
         "'no_such_fixture' not found",
         "UserWarning: old",
         "XPASS(strict)",
+        "drop its `benchmark` fixture",
     ):
         assert words in out
     assert "unittest.TestCase; move" in out

@@ -123,6 +123,10 @@ class Test:
     def call(self, case: Case) -> Any:
         """Sets up the remaining fixtures, and returns what the test does."""
         self._adopt()
+        if "benchmark" in self._items[0].fixturenames:
+            raise CaseFailed(
+                "error", "it returns a Model for stepbench to time, so drop its `benchmark` fixture"
+            )
         self._items[0].callspec.params["case"] = case
         self._begun = True
         self._run("setup")
