@@ -57,6 +57,10 @@ def configure(config: pytest.Config, per_case: bool) -> None:
         session.group_by = "name"  # its ratios are to a group's fastest row, which must not be another model
 
 
+def mark_used(fixture: Any) -> None:
+    fixture._mode = "stepbench"
+
+
 def plain_results(config: pytest.Config) -> list[Measurement]:
     """What pytest-benchmark has measured itself. Call it before `document`."""
     found = [each for each in _session(config).benchmarks if each and not each.has_error]
