@@ -70,7 +70,8 @@ def resolve(
     if not is_test(name):
         model = asked.catalog().complete(values.text(name, "MODEL"))
         return Target(usual.changed({**asked.asked, "model": (model,)}))
-    tests, pinned = _listed(name), {}
+    tests = _listed(name)
+    pinned: dict[str, Any] = {}
     if "[" in name:
         tests, pinned = _with_id(name, tests, asked)
     spec, _ = next(iter(tests.values()))
