@@ -28,7 +28,7 @@ from stepbench.launch.task import Task  # noqa: E402
 from stepbench.launch.tune.text import gain  # noqa: E402
 from stepbench.launch.workers.launcher import Launcher  # noqa: E402
 from stepbench.store.format.reader import read_run  # noqa: E402
-from stepbench.verdict import paired  # noqa: E402
+from stepbench.verdict.paired import Allowance, SequentialTest  # noqa: E402
 
 # With both layouts, 96 cases. Compiling each would take a sweep far longer, which would flatter the search.
 AXES = [
@@ -69,8 +69,8 @@ def main(model: str, axes: list[str], folder: Path) -> bool:
             if case == chosen:
                 print(f"  which is among the sweep's first {LEADERS}")
                 continue
-            with Pairs(ours, replace(ours, case=case)) as pairs:
-                found = paired.sequential(pairs.take, AB_SECONDS, WITHIN).interval
+            with Pairs(ours, replace(ours, case=case), WITHIN) as pairs:
+                found = SequentialTest(WITHIN, Allowance(AB_SECONDS)).run(pairs.take)
             print(f"  its throughput over that of {described(case)}: {gain(found)}")
             ratios.append(1 / found.ratio)
     return min(ratios, default=1) >= 1 - WITHIN and tuning <= TIME_SHARE * sweeping

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from stepbench.core import wire
-from stepbench.core.messages.job import Job, Ready
+from stepbench.core.messages.job import Job, Ready, Sliced
 from stepbench.launch.workers.launcher import Launcher
 from stepbench.store.format import extra_info
 
@@ -15,7 +15,7 @@ class FakeLauncher(Launcher):
     def __init__(self, step=lambda case, n: 0.01, info=lambda case: {}, card="Chip", imports=(), **answers):
         super().__init__()
         self.step, self.info, self.card, self.imports = step, info, card, list(imports)
-        self.calls = []
+        self.calls, self.forks = [], False
         self.answers = {
             "environment": {
                 "pytorch_version": "2.14.1",
@@ -29,8 +29,10 @@ class FakeLauncher(Launcher):
             "diagnose": {},
             "diagnose_ranks": {},
             "has_benchmark": True,
+            "obstacle": None,
+            "cores": [0],
             "imports": self.imports,
-            **dict.fromkeys(("pin", "sanity", "check_backend", "export_answer")),
+            **dict.fromkeys(("pin", "sanity", "check_backend", "export_answer", "pin_threads", "is_crowded")),
             **answers,
         }
 
@@ -56,26 +58,40 @@ class FakeWorker:
     def pause(self, paused):
         pass
 
+    def tear_down(self):
+        pass
+
     def close(self):
         pass
+
+    def send(self, name, /, **arguments):
+        self.reply = self.call(name, **arguments)
+
+    def has_replied(self, seconds):
+        return True
+
+    def receive(self):
+        return self.reply
 
     def prepare(self, job):
         asked = wire.from_json(Job, job)
         self.case = asked.case
-        self.warm = min(self.samples([1] * self.WARMUP))
+        self.warm = min(self.samples(1, self.WARMUP))
         return wire.to_json(Ready(self.warm, 1, self.launcher.imports))
 
-    def samples(self, sizes):
-        found = []
-        for self.size in sizes:
-            found.append(
-                sum(self.launcher.step(self.case, self.steps + n) for n in range(self.size)) / self.size
-            )
-            self.steps += self.size
-        return found
+    def samples(self, size, count):
+        self.size = size
+        return [self._seconds(size) / size for _ in range(count)]
+
+    def sliced_sample(self, steps):
+        return wire.to_json(Sliced(self._seconds(steps), 0, 0))
+
+    def _seconds(self, steps):
+        self.steps += steps
+        return sum(self.launcher.step(self.case, n) for n in range(self.steps - steps, self.steps))
 
     def measure(self):
-        return self.finish(self.samples([1] * 20))
+        return self.finish(self.samples(1, 20))
 
     def finish(self, samples):
         case = self.case

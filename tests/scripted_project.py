@@ -35,9 +35,8 @@ class ScriptedWorker(FakeWorker):
     def imports(self):
         return self.files
 
-    def samples(self, sizes):
-        self.size = sizes[-1]
-        return [self.script["ms"] / 1000 * float(os.environ.get("MACHINE", 1))] * len(sizes)
+    def _seconds(self, steps):
+        return steps * self.script["ms"] / 1000 * float(os.environ.get("MACHINE", 1))
 
     def finish(self, samples):
         script = self.script

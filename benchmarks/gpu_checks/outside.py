@@ -132,7 +132,7 @@ def timer_and_events(job: wire.Json, turns: int) -> list[float]:
     bench = BenchmarkRunner(asked.spec, asked.case, asked.budget)
     timed, events = [], []
     for _ in range(turns):
-        timed.append(bench.samples([bench.size])[0])
+        timed.append(bench.samples(bench.size, 1)[0])
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
         for _ in range(bench.size):

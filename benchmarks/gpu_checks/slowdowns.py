@@ -8,7 +8,8 @@ import tempfile
 from pathlib import Path
 
 from gpu_checks.rig import Lines, Rig, held
-from stepbench.launch.ab.pairs import SIDES, Pairs
+from stepbench.launch.ab.pair import SIDES
+from stepbench.launch.ab.pairs import Pairs
 
 BLOCKS = 20
 PAIRS = 4
@@ -27,8 +28,8 @@ def more_work(rig: Rig) -> Lines:
 def _compare(rig: Rig, extra: int) -> Lines:
     """A verdict needs scipy. It is made of these ratios, so each pair's must be right."""
     candidate, baseline = (rig.case("blocks", "eval", params={"extra": count}) for count in (extra, 0))
-    with Pairs(rig.task(candidate), rig.task(baseline)) as pairs:
-        ratios = [math.exp(pairs.take(long=False).typical) for _ in rig.some(range(PAIRS))]
+    with Pairs(rig.task(candidate), rig.task(baseline), None) as pairs:
+        ratios = [math.exp(pairs.take().log_ratio) for _ in rig.some(range(PAIRS))]
     right = all(abs(ratio - (BLOCKS + extra) / BLOCKS) <= TOLERANCE for ratio in ratios)
     listed = ", ".join(f"{ratio:.4f}" for ratio in ratios)
     text = f"{BLOCKS + extra} blocks against {BLOCKS}: {statistics.geometric_mean(ratios):.4f}, from {listed}"

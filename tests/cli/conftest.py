@@ -9,7 +9,7 @@ import harness
 from stepbench.cli import main as cli
 from stepbench.cli import tune as front
 from stepbench.launch import sweep
-from stepbench.launch.ab import pairs
+from stepbench.launch.ab import pair
 from stepbench.launch.tune.trials import Clock
 
 
@@ -17,7 +17,7 @@ from stepbench.launch.tune.trials import Clock
 def tune(monkeypatch, tmp_path, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "1000")
-    monkeypatch.setattr(pairs, "CHANCE", random.Random(0))
+    monkeypatch.setattr(pair, "CHANCE", random.Random(0))
 
     def run(launcher, *arguments, model="resnet18"):
         Path("best.toml").unlink(missing_ok=True)

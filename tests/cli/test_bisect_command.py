@@ -37,11 +37,11 @@ def bisect(*arguments):
 def test_it_names_the_commit_and_its_operators_even_after_ctrl_c(commits, monkeypatch, capsys):
     taken, take, stop_at = [], Pairs.take, [7]
 
-    def counted(self, long):
+    def counted(self):
         if len(taken) in stop_at:
             raise KeyboardInterrupt
-        taken.append(long)
-        return take(self, long)
+        taken.append(self)
+        return take(self)
 
     monkeypatch.setattr(Pairs, "take", counted)
     assert bisect(commits[0], "HEAD") == (2, None)

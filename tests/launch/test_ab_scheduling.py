@@ -11,21 +11,24 @@ from ab_fakes import GATE, SPEC, steady, task, through_options
 from fake_worker import FakeLauncher, FakeWorker
 from stepbench.catalog.selection import Selection
 from stepbench.core.errors import CaseFailed, UsageError
-from stepbench.launch.ab import pairs
+from stepbench.launch.ab import pair
 from stepbench.launch.ab.abtest import ABTest
 from stepbench.launch.ab.options import AgainstOptions
 from stepbench.launch.builds.build import BuildEnvironment
+from stepbench.verdict.gate import Gate
+from stepbench.verdict.paired import Allowance
 
 CPU = {"device": "cpu", "precision": "fp32", "mode": "eval"}
+SLICED_AWAY = {"cpu_seconds": 0.02, "start": 0, "end": 0}
 
 
 @pytest.fixture(autouse=True)
 def seeded(monkeypatch):
-    monkeypatch.setattr(pairs, "CHANCE", random.Random(0))
+    monkeypatch.setattr(pair, "CHANCE", random.Random(0))
 
 
-def compare(ours, theirs, **settings):
-    return GATE.decide(ABTest("other", GATE, **settings).run(task(ours), task(theirs)))
+def compare(ours, theirs, seconds=None, gate=GATE, **settings):
+    return gate.decide(ABTest("other", gate, Allowance(seconds), **settings).run(task(ours), task(theirs)))
 
 
 def calls(launcher, name):
@@ -43,16 +46,16 @@ def stalling(period, total):
     return lambda case, n: 0.01 * (1 + period * (total - 1) * (n % period == period - 1))
 
 
-@pytest.mark.parametrize("seconds", [0, 120])
+@pytest.mark.parametrize("obstacle", [None, "sleeps or waits"])
 @pytest.mark.parametrize("period", [2, 3, 4, 10, 40])
-def test_a_stall_that_doubles_the_total_is_slower_and_its_row_agrees(period, seconds):
-    outcome = compare(FakeLauncher(stalling(period, 2)), FakeLauncher(), seconds=seconds)
+def test_a_stall_that_doubles_the_total_is_slower_and_its_row_agrees(period, obstacle):
+    outcome = compare(FakeLauncher(stalling(period, 2), obstacle=obstacle), FakeLauncher())
     found = outcome.comparison
     assert found.verdict == "slower" and found.failures
     assert found.ratio == pytest.approx(2, rel=0.12)
-    assert outcome.measurement.median / found.baseline_median == pytest.approx(found.ratio)
+    shown = getattr(outcome.measurement, found.statistic)
+    assert shown / found.baseline_median == pytest.approx(found.ratio)
     assert found.baseline_median == pytest.approx(0.01, rel=0.1)
-    assert any("stalls" in note for note in found.notes)
 
 
 @pytest.mark.parametrize("period", [2, 3, 4, 10, 40])
@@ -90,7 +93,7 @@ def test_an_unsure_estimate_past_the_gate_gets_as_many_pairs_again_and_then_fail
     assert "raise --against-time" in found.failures[0]
 
 
-def test_one_process_counts_and_the_checks_start_none():
+def test_the_counts_and_the_answer_take_one_process_each():
     ours, theirs = FakeLauncher(steady(0.02)), FakeLauncher()
     started = []
     theirs._new_worker = lambda case, *_: started.append(case) or FakeWorker(theirs)
@@ -101,8 +104,54 @@ def test_one_process_counts_and_the_checks_start_none():
         False,
         False,
     ]
-    assert len(list(filter(None, started))) == 5  # the last one counts
+    assert len(list(filter(None, started))) == 4 + 2
     assert calls(theirs, "compare_answer") and calls(theirs, "operators")
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_side_that_slices_would_misjudge_gets_whole_steps(side):
+    sides = [FakeLauncher(), FakeLauncher()]
+    assert compare(*sides).comparison.method == "sliced"
+    sides[side] = FakeLauncher(obstacle="reads the clock")
+    found = compare(*sides).comparison
+    assert found.method == "interleaved" and not calls(sides[side], "sliced_sample")
+    assert f"as the {pair.NAMES[side]}'s step reads the clock" in found.notes[0]
+
+
+def test_a_wait_that_shows_late_voids_the_slices_so_far():
+    answers = iter([None, "sleeps or waits"])
+    ours = FakeLauncher(
+        steady(0.02), obstacle=lambda steps: next(answers), sliced_sample=lambda steps: SLICED_AWAY
+    )
+    found = compare(ours, FakeLauncher()).comparison
+    assert (found.method, found.ratio) == ("interleaved", pytest.approx(2))
+
+
+def test_slices_give_the_ratio_and_whole_steps_the_time():
+    def lengthened(launcher, by):
+        launcher.answers["sliced_sample"] = lambda steps: {"cpu_seconds": steps * by, "start": 0, "end": 0}
+        return launcher
+
+    outcome = compare(lengthened(FakeLauncher(steady(0.02)), 0.033), lengthened(FakeLauncher(), 0.03))
+    assert outcome.comparison.ratio == pytest.approx(1.1) and set(outcome.measurement.samples) == {0.02}
+    assert {sample for each in outcome.comparison.baseline_samples for sample in each} == {0.01}
+
+
+def test_a_check_of_a_statistic_has_as_many_samples_on_each_side():
+    outcome = compare(FakeLauncher(), FakeLauncher(), gate=Gate.parse([], ["min:5%"]))
+    assert len(outcome.measurement.samples) == sum(map(len, outcome.comparison.baseline_samples))
+
+
+def test_one_stall_of_the_machines_costs_one_long_pair():
+    clock = itertools.count()
+    found = compare(FakeLauncher(lambda case, n: 0.01 + 0.1 * (next(clock) == 80)), FakeLauncher()).comparison
+    assert (found.verdict, found.statistic, len(found.baseline_samples)) == ("same", "median", 4)
+
+
+def test_progress_has_the_estimate_and_its_interval():
+    lines = []
+    compare(FakeLauncher(steady(0.011)), FakeLauncher(), status=lines.append)
+    assert lines == [f"+10.0% (+10.0% to +10.0%) after {count} pairs" for count in (2, 3, 4)]
 
 
 def test_a_wrong_answer_is_invalid_however_fast_unless_it_is_meant():

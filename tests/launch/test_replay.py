@@ -22,7 +22,7 @@ def test_the_replay_decides_what_the_saved_times_could_not(project, ms, verdict)
     project.edit(ms=ms).commit()
     run = project.night()
     found = comparison(run)
-    assert (found.verdict, found.method, found.baseline) == (verdict, "interleaved", "0001_run.json")
+    assert (found.verdict, found.method, found.baseline) == (verdict, "sliced", "0001_run.json")
     assert run.gate_failed == (verdict == "slower")
     assert run.measurements[0].median / found.baseline_median == pytest.approx(found.ratio)
     assert found.baseline_samples[0][0] == pytest.approx(0.1) and len(found.baseline_samples) >= 4
@@ -36,7 +36,7 @@ def test_a_baseline_with_uncommitted_changes_is_replayed_with_them(project):
     found = comparison(project.edit(ms=55000).night())
     assert (found.verdict, found.method, found.ratio) == (
         "slower",
-        "interleaved",
+        "sliced",
         pytest.approx(55000 / 51234),
     )
 

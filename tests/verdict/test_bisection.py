@@ -13,13 +13,13 @@ def search(rng, levels, noise=0.02, wild=0.0, broken=(), threshold=0.05):
     """`levels` is each build's time. A `wild` pair has five times the noise."""
     taken = []
 
-    def take(base, probe, long):
+    def take(base, probe):
         for index in {base, probe} & set(broken):
             raise bisection.Broken(index)
         taken.append(probe)
         error = rng.gauss(0, noise * (5 if rng.random() < wild else 1))
         value = math.log(levels[probe] / levels[base]) + error
-        return PairResult(value, value + rng.gauss(0, noise / 2), long, seconds=3)
+        return PairResult(value, seconds=3)
 
     return bisection.Search(take, threshold, 120).run(len(levels))[1], len(taken)
 

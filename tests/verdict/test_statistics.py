@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from stepbench.verdict import intervals, operators, paired
+from stepbench.verdict import intervals, operators, paired, stalls
 
 NOISES = {
     "normal": lambda rng, size: rng.gauss(0, size),
@@ -14,13 +14,8 @@ NOISES = {
 
 
 def ab_run(rng, change, noise, threshold, cases=1, pairs=12):
-    """The totals have the typical steps' noise, and as much again of their own."""
-
-    def take(long):
-        typical = math.log(change) + noise(rng)
-        return paired.PairResult(typical, typical + noise(rng), long, seconds=1)
-
-    return paired.sequential(take, pairs, threshold, cases).interval
+    test = paired.SequentialTest(threshold, paired.Allowance(pairs), cases)
+    return test.run(lambda: paired.PairResult(math.log(change) + noise(rng), seconds=1))
 
 
 def processes(rng, count, median, spread):
@@ -50,16 +45,15 @@ def test_false_alarms_in_runs_of_25_cases(noise):
     assert sum(alarm() for _ in range(100)) <= 5
 
 
-@pytest.mark.parametrize("pairs", [4, 10, 14, 30, 60])
-def test_the_looks_of_an_unsure_run_spend_alpha_exactly(monkeypatch, pairs):
+@pytest.mark.parametrize("pairs", [4, 10, 14, 30, 200])
+def test_the_looks_of_an_unsure_run_spend_alpha_exactly(pairs):
     spent = []
 
-    def unsure(values, alpha):
+    def unsure(interval, alpha):
         spent.append(alpha)
-        return intervals.Interval(1, 0.5, 2)
+        return False
 
-    monkeypatch.setattr(intervals, "paired", unsure)
-    ab_run(random.Random(0), 1, lambda rng: 0, 0.03, cases=7, pairs=pairs)
+    paired.SequentialTest(0.03, paired.Allowance(pairs), cases=7).run(lambda: paired.PairResult(0, 1), unsure)
     assert min(spent) > 0
     assert sum(spent) == pytest.approx(intervals.ALPHA / 7)
 
@@ -88,34 +82,34 @@ def test_false_alarms_against_saved_baselines_of_100_cases():
     assert sum(any(verdict() == "slower" for _ in range(100)) for _ in range(100)) <= 5
 
 
-def stalled_run(rng, threshold, change=1.0, machine=0.0, ours=0.0, pairs=16):
-    """`machine` is the chance that any step stalls, and `ours` the further chance on our side."""
+def test_time_that_settled_cases_leave_goes_to_an_undecided_one():
+    def seconds(allowance, settles, pair_seconds=1):
+        taken = []
+        paired.SequentialTest(0.05, allowance).run(
+            lambda: taken.append(1) or paired.PairResult(0, pair_seconds), lambda *_: settles
+        )
+        return len(taken) * pair_seconds
 
-    def step(chance):
-        return (rng.uniform(2, 10) if rng.random() < chance else 1) * math.exp(rng.gauss(0, 0.02))
-
-    def take(long):
-        rounds = [(change * step(machine + ours), step(machine)) for _ in range(48 if long else 12)]
-        total = math.log(sum(a for a, _ in rounds) / sum(b for _, b in rounds))
-        return paired.PairResult(paired.typical(rounds), total, long, seconds=1)
-
-    return paired.sequential(take, pairs, threshold).interval.verdict(threshold)
+    shared, fixed = paired.Allowance(), paired.Allowance(10)
+    assert [seconds(shared, settles) for settles in (False, False, True, True, False)] == [120, 30, 4, 4, 82]
+    assert seconds(shared, False, pair_seconds=15) == 105  # slow pairs are not left at four
+    assert [seconds(fixed, settles) for settles in (True, False)] == [4, 10]
 
 
-def test_a_machines_stalls_raise_no_false_alarms():
-    """With a gate far below the noise. A two-sided 5% leaves 2.5% for `slower`."""
+def test_a_change_of_the_machines_speed_is_no_stall():
+    steps = [1.0] * 20 + [1.8] * 20 + [1.0] * 20
+    assert stalls.share_alone(steps) == 0
+    assert not stalls.are_uneven([1.1 * each for each in steps], steps, 0.01)
+    assert stalls.share_alone([1.0] * 9 + [11.0] + [1.0] * 10) == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize(("threshold", "uneven"), [(0.03, True), (0.1, False)])
+def test_a_small_stall_shows_beside_the_other_side(threshold, uneven):
     rng = random.Random(6)
-    assert [stalled_run(rng, 0.0001, machine=0.1) for _ in range(600)].count("slower") <= 15
-
-
-def test_a_machines_stalls_do_not_hide_a_slowdown():
-    rng = random.Random(7)
-    assert [stalled_run(rng, 0.03, 1.05, machine=0.15) for _ in range(100)].count("slower") >= 97
-
-
-def test_the_codes_own_stalls_count_even_at_random_moments():
-    rng = random.Random(8)
-    assert [stalled_run(rng, 0.05, machine=0.02, ours=0.2) for _ in range(100)].count("slower") == 100
+    machine = [rng.uniform(1, 1.4) for _ in range(20)]
+    candidate = [each * rng.gauss(1, 0.01) * (1.3 if n % 10 == 9 else 1) for n, each in enumerate(machine)]
+    assert stalls.share_alone(candidate) == 0
+    assert stalls.are_uneven(candidate, machine, threshold) == uneven
 
 
 def test_operators_are_ranked_by_their_change_and_one_noisy_profile_is_ignored():

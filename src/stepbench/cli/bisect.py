@@ -64,7 +64,7 @@ def main(args: argparse.Namespace) -> int:
         task = Task(launcher, *chosen.single(launcher.describe), plan.budget)
         limit = _limit(args.gate or selection.axis("gate"), task.case.model)
         progress.say(f"{task.case.name}, by {limit.metric}: {len(builds) - 1} builds after {builds[0].label}")
-        result = Bisection(builds, task, limit, plan.against.seconds, progress.say).run(args.resume)
+        result = Bisection(builds, task, limit, plan.against.asked_seconds, progress.say).run(args.resume)
     print(*_text(result, builds, limit), sep="\n")
     document = _document(result, builds) | {"case": task.case.name, "metric": limit.metric}
     if args.json:

@@ -88,8 +88,13 @@ def main(args: argparse.Namespace) -> int:
             progress.say(f"WARNING: {warning}")
         extras: list[str] = []
         measure = _as_rank if under_torchrun else partial(_supervised, replicates=plan.replicates)
+        sweep.status = progress.show if sys.stderr.isatty() else progress.now_and_then()
         result = sweep.run(
-            cases, lambda task: measure(task, _profile(args, task.case), extras), not under_torchrun
+            cases,
+            (lambda task: measure(task, _profile(args, task.case), extras))
+            if under_torchrun or args.profile or args.trace or args.flops
+            else None,
+            not under_torchrun,
         )
     progress.show("")
     run = result.run

@@ -17,8 +17,7 @@ from stepbench.core.results.run import Outcome, Run
 from stepbench.launch import preflight, provenance
 from stepbench.launch.ab import diagnostics
 from stepbench.launch.ab.abtest import ABTest
-from stepbench.launch.ab.pairs import brief_result
-from stepbench.launch.ab.replay import replay
+from stepbench.launch.ab.replay import Replay
 from stepbench.launch.ab.sides import Sides
 from stepbench.launch.builds.commit import Checkout, Commit
 from stepbench.launch.missing import Cases, Expectation, Scope
@@ -28,6 +27,7 @@ from stepbench.store.runs.baselines import Baseline, Baselines
 from stepbench.verdict.evidence import Evidence
 from stepbench.verdict.gate import Gate
 from stepbench.verdict.matching import CaseKey, function_name
+from stepbench.verdict.paired import Allowance
 from stepbench.verdict.saved import BaselineComparator, same_counts
 
 NO_BASELINE = (
@@ -42,7 +42,7 @@ Measure = Callable[[Task], Outcome]
 
 class SavedBaseline:
     def __init__(self, plan: Plan, sides: Sides) -> None:
-        self._plan, self._sides = plan, sides
+        self._plan, self._sides, self._allowance = plan, sides, Allowance(plan.against.asked_seconds)
         self.results = Baselines.load(
             plan.outputs.storage, plan.compare if isinstance(plan.compare, str) else None
         )
@@ -90,27 +90,55 @@ class SavedBaseline:
         """For a case that ended without this baseline's help."""
         return self.comparator.compared(outcome)
 
-    def measure(self, task: Task, measure: Measure) -> Outcome:
-        outcome = measure(task)
+    def measure(self, task: Task, measure: Measure, name: str | None = None) -> Outcome:
+        """With the case's `name`, a replay may give the candidate's measurement too, in place of `measure`."""
+        live = self._replayed_early(task, name) if name else None
+        outcome = provenance.named(live.outcome, name, task) if live and name else measure(task)
         baseline = self.comparator.baseline_of(outcome)
         gate = self.comparator.gate_for(outcome, baseline)
         evidence = self.comparator.evidence(outcome, baseline)
+        if live and not outcome.measurement:
+            evidence = replace(evidence, incomparable=live.incomparable)
         if not (baseline and evidence.interval and gate.limits and not gate.accept):
             return gate.decide(evidence)
-        decided = gate.decide(self._strengthened(task, evidence, baseline, gate, outputs=True))
+        decided = gate.decide(self._strengthened(task, evidence, baseline, gate, outputs=True, live=live))
         anchor = None if decided.failed else baseline.anchor()
         return self._since_accepted(task, decided, baseline, anchor, gate) if anchor else decided
 
+    def _replay(self, baseline: Baseline, gate: Gate, outputs: bool) -> Replay:
+        options, checks = self._plan.against, self._plan.against.check_outputs and outputs
+        test = ABTest(
+            baseline.label, gate, self._allowance, self._plan.replicates, checks, status=self._sides.status
+        )
+        return Replay(baseline.run, self._run, test, options.build_command, self._sides)
+
+    def _replayed_early(self, task: Task, name: str) -> Evidence | None:
+        """Saved times seldom settle a gate. A GPU's own measurement is kept, for what its sensors read."""
+        plan, baseline = self._plan, self.comparator.matches.get(name)
+        if not (baseline and plan.against.replay and task.case.device_type == "cpu") or plan.in_process:
+            return None
+        gate = self.comparator.gate.for_model(task.case.model)
+        if gate.limit is None or gate.accept or gate.checks or gate.first_token:
+            return None
+        with contextlib.suppress(UsageError):  # the reason is given once the case is measured
+            return self._replay(baseline, gate, outputs=True).early(task, baseline.measurement)
+        return None
+
     def _strengthened(
-        self, task: Task, evidence: Evidence, baseline: Baseline, gate: Gate, outputs: bool
+        self,
+        task: Task,
+        evidence: Evidence,
+        baseline: Baseline,
+        gate: Gate,
+        outputs: bool,
+        live: Evidence | None = None,
     ) -> Evidence:
-        plan = self._plan
+        plan, notes = self._plan, []
         if plan.in_process:
             return evidence
-        options, notes = replace(plan.against, check_outputs=plan.against.check_outputs and outputs), []
         try:
-            if options.replay:
-                return replay(task, evidence, (baseline.run, self._run), gate, options, self._sides)
+            if plan.against.replay:
+                return self._replay(baseline, gate, outputs).settle(task, evidence, live)
         except UsageError as reason:
             notes = [f"the baseline was not replayed: {reason}"]
         assert evidence.interval is not None
@@ -153,6 +181,7 @@ class LiveBaseline:
     def __init__(self, plan: Plan, sides: Sides) -> None:
         self._plan, self._options, self._sides, self._gate = plan, plan.against, sides, plan.gate
         self._selection = plan.selection.changed(self._options.changed)
+        self._allowance = Allowance(plan.against.asked_seconds)
         self.models: set[str] = set()
         self._cases: Cases = {}
         """A commit's own."""
@@ -189,7 +218,8 @@ class LiveBaseline:
         checkout, launcher = self._sides.get(self._options.build, self._options.variables)
         if not isinstance(checkout, Checkout):
             return
-        tests, errors = self._scope.tests_of(checkout)
+        tests, errors = self._scope.tests_of(checkout, launcher)
+        checkout.note_tests(spec for spec, _ in tests.values())
         self._cases = {**self._models_of(checkout), **tests}
         self.models = {case.model for _, case in self._cases.values()}
         details = Comparison("new", baseline=self._options.label)
@@ -201,7 +231,7 @@ class LiveBaseline:
         for name, (spec, case) in self._cases.items():
             if expectation.may_expect(name, case.model) and expectation.expects(name, case):
                 task = replace(template, launcher=launcher, spec=spec, case=case)
-                if old := brief_result(task):
+                if old := task.brief_result():
                     yield self._gate.for_model(case.model).decide(
                         Evidence(Outcome(name, "skipped", GONE), old, details)
                     )
@@ -212,19 +242,19 @@ class LiveBaseline:
             return outcome
         spec, case = self._cases[outcome.name]
         launcher = self._sides.get(self._options.build, self._options.variables)[1]
-        old = brief_result(replace(task, launcher=launcher, spec=spec, case=case, imported=set()))
+        old = replace(task, launcher=launcher, spec=spec, case=case, imported=set()).brief_result()
         evidence = Evidence(outcome, old, Comparison("new", baseline=self._options.label))
         return self._gate.for_model(case.model).decide(evidence)
 
     def measure(self, task: Task, measure: Measure) -> Outcome:
         options, gate = self._options, self._gate.for_model(task.case.model)
-        test = ABTest(options.label, gate, options.seconds, self._plan.replicates, options.check_outputs)
+        test = ABTest(options.label, gate, self._allowance, self._plan.replicates, options.check_outputs)
         try:
             counterpart = options.counterpart(task, self._plan.selection)
         except UsageError as error:
             return gate.decide(test.without_baseline(measure(task), CaseFailed("skipped", str(error))))
         baseline, target = self._sides.task(counterpart, options.build, options.variables)
-        evidence = replace(test, target=target).run(task, baseline)
+        evidence = replace(test, target=target, status=self._sides.status).run(task, baseline)
         if not (evidence.interval and evidence.baseline and (new := evidence.outcome.measurement)):
             return gate.decide(evidence)
         alike = baseline.imported <= task.imported and baseline.launcher.machine == task.launcher.machine

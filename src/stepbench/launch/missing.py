@@ -12,6 +12,7 @@ from stepbench.core.cases.axes import AXES
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.launch.builds.commit import Checkout
+from stepbench.launch.workers.launcher import Launcher
 
 Cases = Mapping[str, tuple[ModelSpec, Case]]
 """By the name that each is saved under."""
@@ -30,7 +31,7 @@ class Scope:
     """pytest-benchmark's own tests that will run."""
     covers: Callable[[str, Case | None], bool] = lambda name, case: bool(case) and "::" not in name
     """Whether the front end's own filters, such as `-k`, would keep a test of this name."""
-    tests_of: Callable[[Checkout], tuple[Cases, list[str]]] = lambda _: ({}, [])
+    tests_of: Callable[[Checkout, Launcher], tuple[Cases, list[str]]] = lambda *_: ({}, [])
     """A commit's decorated tests, and the errors that may hide some."""
 
 

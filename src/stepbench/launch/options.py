@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from stepbench.core.cases.budget import DEFAULT_AGAINST_TIME, DEFAULT_CASE_TIMEOUT
+from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT
 
 Options = dict[str, dict[str, Any]]
 SWITCH = {"action": "store_true"}
@@ -40,7 +40,7 @@ GATING: Options = {
     "against_args": LIST | {"metavar": "ARGS", "help": "options for the baseline, in one quoted word"},
     "against_time": {
         "metavar": "TIME",
-        "help": f"stop adding pairs to an unsure case after this long (default {DEFAULT_AGAINST_TIME:g}s)",
+        "help": "stop adding pairs to an unsure case after this long (default: 90s, and 30s a case, shared)",
     },
     "against_build": {"metavar": "COMMAND", "help": "a shell command that builds another commit's checkout"},
     "no_check_outputs": SWITCH | {"help": "do not require the outputs to agree with the baseline's"},

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.device import Device
+from stepbench.core.cores import physical_cores
 from stepbench.core.errors import UsageError
 from stepbench.core.results.environment import Environment
 from stepbench.launch.workers.launcher import Launcher
-from stepbench.launch.workers.slots import physical_cores
 
 if TYPE_CHECKING:
     from stepbench.catalog.selection import Selection

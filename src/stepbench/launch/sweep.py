@@ -15,6 +15,7 @@ from typing import Any
 
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
+from stepbench.core.errors import CaseFailed
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome, Run
 from stepbench.launch import preflight, provenance, signals
@@ -63,7 +64,9 @@ class Sweep(contextlib.ExitStack):
         self.launcher = self.enter_context(
             launcher or Launcher(timeout=plan.timeout, in_process=plan.in_process)
         )
-        self._sides = self.enter_context(Sides(self.launcher, progress))
+        self.status: Callable[[str], None] = lambda _: None
+        """Is told each new estimate of a case."""
+        self._sides = self.enter_context(Sides(self.launcher, progress, lambda line: self.status(line)))
         self.baseline: SavedBaseline | LiveBaseline | None = None
         self.finished: Mapping[str, Outcome] = {}
         """By the interrupted runs that this one resumes."""
@@ -147,7 +150,7 @@ class Sweep(contextlib.ExitStack):
             if outcome.status == "measured":
                 outcome = Outcome(name, "skipped", "ran once, and was not timed (--benchmark-disable)")
         else:
-            outcome = self.baseline.measure(task, plainly) if self.baseline else plainly(task)
+            outcome = self._preloaded(name, task, plainly, replaceable=measure is None)
         outcome = provenance.named(outcome, name, task)
         if self.plan.peaks and outcome.measurement:
             outcome = replace(outcome, measurement=self.plan.peaks.annotate(outcome.measurement))
@@ -214,6 +217,22 @@ class Sweep(contextlib.ExitStack):
             with signals.ignored():
                 result = self.finish()
         return result
+
+    def _preloaded(
+        self, name: str, task: Task, plainly: Callable[[Task], Outcome], replaceable: bool
+    ) -> Outcome:
+        outcome = None
+        try:
+            with task.preloaded(strict=True) if self.baseline or task.spec.test else contextlib.nullcontext():
+                if isinstance(self.baseline, SavedBaseline):
+                    outcome = self.baseline.measure(task, plainly, name if replaceable else None)
+                else:
+                    outcome = self.baseline.measure(task, plainly) if self.baseline else plainly(task)
+        except CaseFailed as teardown:
+            if outcome is None or not outcome.failed:
+                return Outcome(task.case.name, teardown.status, teardown.reason, detail=teardown.detail)
+        assert outcome is not None
+        return outcome
 
     def _task(self, name: str) -> Task:
         spec, case = self._cases[name]

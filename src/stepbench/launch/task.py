@@ -22,7 +22,7 @@ from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.merge import merge
 from stepbench.core.results.run import Outcome
 from stepbench.launch import preflight
-from stepbench.launch.workers.launcher import Launcher
+from stepbench.launch.workers.launcher import ForkedWorker, ForkServer, Launcher
 from stepbench.launch.workers.process import Worker, raise_failure
 from stepbench.launch.workers.slots import Slot
 
@@ -45,32 +45,70 @@ class Task:
     """The user's files that its workers have loaded so far. Copies of a task share it."""
 
     @property
+    def placed(self) -> Case:
+        return self.slot.place(self.case) if self.slot else self.case
+
+    @property
     def job(self) -> dict[str, Any]:
-        return wire.to_json(
-            Job(self.spec, self.slot.place(self.case) if self.slot else self.case, self.budget)
-        )
+        return wire.to_json(Job(self.spec, self.placed, self.budget))
 
     @contextlib.contextmanager
     def worker(self) -> Iterator[Worker]:
         check_length(self.spec, self.case)
         if reason := preflight.absence(self.launcher.machine, self.case):
             raise CaseFailed("skipped", reason)
-        with self.launcher.worker(
-            self.case, self.slot.cores if self.slot else (), self.spec.requires
-        ) as worker:
+        template = self.launcher.templates.get((self.spec, self.placed))
+        if isinstance(template, Exception):
+            raise template
+        cores = self.slot.cores if self.slot else ()
+        with self.launcher.worker(self.case, cores, self.spec.requires, template) as worker:
             if self.slot and worker.pid:
                 self.slot.occupy(worker.pid)
-            yield worker
+            with _torn_down(worker) if self.spec.test else contextlib.nullcontext():
+                yield worker
+
+    @contextlib.contextmanager
+    def preloaded(self, strict: bool = False) -> Iterator[None]:
+        """Meanwhile, its workers are forked from a template that has done their imports and shared fixtures.
+
+        If that fails, each of them fails. A failure of its teardown is raised only if `strict`.
+        """
+        templates, key = self.launcher.templates, (self.spec, self.placed)
+        if key in templates or self.case.has_ranks or not self.launcher.forks:
+            yield
+            return
+        with contextlib.ExitStack() as alive:
+            try:
+                templates[key] = self._template(alive)
+            except (CaseFailed, UsageError) as failure:
+                templates[key] = failure
+            alive.callback(templates.pop, key)
+            yield
+            with contextlib.suppress(*() if strict else (CaseFailed,)):
+                alive.close()
+
+    def _template(self, alive: contextlib.ExitStack) -> ForkServer | None:
+        for fixtures in (True, False) if self.spec.test else (False,):
+            with contextlib.ExitStack() as tried:
+                worker = tried.enter_context(self.worker())
+                if worker.call("load", job=self.job, fixtures=fixtures):
+                    assert isinstance(worker, ForkedWorker)
+                    alive.push(tried.pop_all())
+                    return alive.enter_context(contextlib.closing(worker.as_template()))
+        return None
 
     def prepare(self, worker: Worker) -> Ready:
-        ready = wire.from_json(Ready, worker.call("prepare", job=self.job))
+        worker.send("prepare", job=self.job)
+        return self.prepared(worker)
+
+    def prepared(self, worker: Worker) -> Ready:
+        ready = wire.from_json(Ready, worker.receive())
         self.imported.update(ready.imports)
         return ready
 
     def sanity(self) -> None:
         with self.worker() as worker:
-            alone = replace(self, case=replace(self.case, parallel=None))
-            worker.call("sanity", job=alone.job)
+            worker.call("sanity", job=self.alone().job)
 
     def measure(self, replicates: int = 1) -> Measurement:
         return self.merged([self.measure_once() for _ in range(replicates)])
@@ -122,6 +160,15 @@ class Task:
                 return wire.from_json(Diagnostics, worker.call("diagnose", job=self.job))
         except Exception as error:
             return Diagnostics(warnings=[warn.uncounted(failures.classify(error, self.case).reason)])
+
+    def brief_result(self) -> Measurement | None:
+        """It shows that a case runs, and is no time to report."""
+        budget = replace(self.budget, min_rounds=1, max_time=0, max_warmup_steps=0, counts=False)
+        return replace(self, budget=budget).outcome().measurement
+
+    def alone(self) -> Task:
+        """In one process, whatever its ranks."""
+        return replace(self, case=replace(self.case, parallel=None))
 
     def outcome(self, replicates: int = 1) -> Outcome:
         return attempt(self.case, lambda: self.measure(replicates))
@@ -176,6 +223,17 @@ class Task:
         """Under the name and device that were asked for, whichever GPU a slot gave."""
         whole = merge(parts, diagnostics)
         return replace(whole, name=self.case.name, setup=replace(whole.setup, device=self.case.device))
+
+
+@contextlib.contextmanager
+def _torn_down(worker: Worker) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(CaseFailed, UsageError):  # the first failure is the one to report
+            worker.tear_down()
+        raise
+    worker.tear_down()
 
 
 def attempt(case: Case, measure: Callable[[], Measurement | None]) -> Outcome:

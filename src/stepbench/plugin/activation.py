@@ -14,7 +14,7 @@ from stepbench.plugin import benchmark_adapter, options, settings
 from stepbench.plugin.collection import Collection
 from stepbench.plugin.recorder import Recorder
 from stepbench.plugin.runner import Runner, usage_errors
-from stepbench.plugin.state import RUNNER, SHARED_DIR
+from stepbench.plugin.state import EARLY_LAUNCHER, RUNNER, SHARED_DIR
 from stepbench.store.files import write_atomically
 
 RECORDER = pytest.StashKey[Recorder]()
@@ -98,6 +98,8 @@ def _begun(config: pytest.Config) -> Runner:
 def _activate(config: pytest.Config, measures: bool) -> Runner:
     runner = config.stash[RUNNER] = Runner(config, settings.read_plan(config))
     config.add_cleanup(runner.sweep.close)
+    if (early := config.stash.get(EARLY_LAUNCHER, None)) and not runner.sweep.launcher.start_beside(early):
+        early.close()  # collecting has set a variable
     config.pluginmanager.register(runner, "stepbench-runner")
     if not hasattr(config, "workerinput"):
         config.stash[RECORDER] = Recorder(runner, measures)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import fnmatch
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -16,6 +15,7 @@ from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.paths import suite_root
 from stepbench.launch.builds.commit import Checkout
 from stepbench.launch.missing import Scope
+from stepbench.launch.workers.launcher import Launcher
 from stepbench.plugin import keywords, listing, settings
 
 
@@ -74,7 +74,7 @@ def _passes_filters(config: pytest.Config, catalog: Catalog | None, name: str, c
     )
 
 
-def _tests_of(config: pytest.Config, checkout: Checkout) -> listing.Listing:
+def _tests_of(config: pytest.Config, checkout: Checkout, launcher: Launcher) -> listing.Listing:
     """Among the files that this run names. Its other filters are applied to their ids."""
     mapped, suite = checkout.paths.of, suite_root()
     own = [
@@ -96,8 +96,4 @@ def _tests_of(config: pytest.Config, checkout: Checkout) -> listing.Listing:
         arguments.append(f"--rootdir={root}")
     if config.inipath and (ini := mapped(config.inipath.resolve())).is_file():
         arguments += ["-c", str(ini)]
-    here = mapped(Path.cwd().resolve())
-    folder = next(parent for parent in (here, *here.parents) if parent.is_dir())
-    return listing.cases(
-        [*arguments, *paths], settings.selection(config), checkout.python, folder, checkout.variables
-    )
+    return listing.cases([*arguments, *paths], settings.selection(config), launcher)

@@ -17,7 +17,7 @@ import pytest
 
 from stepbench.core.cases.decorator import MARK
 from stepbench.plugin import options
-from stepbench.plugin.state import COLLECTED, DEFERRED_BASELINE, RUNNER, SHARED_DIR, is_marked
+from stepbench.plugin.state import COLLECTED, DEFERRED_BASELINE, EARLY_LAUNCHER, RUNNER, SHARED_DIR, is_marked
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -37,6 +37,20 @@ def pytest_configure(config: pytest.Config) -> None:
     baseline = getattr(config.option, "benchmark_compare", None)
     if baseline and RUNNER not in config.stash and _is_ours(baseline, config.option.benchmark_storage):
         config.stash[DEFERRED_BASELINE], config.option.benchmark_compare = baseline, []
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection(session: pytest.Session) -> None:
+    config, given = session.config, options.given(session.config)
+    distributes = config.pluginmanager.has_plugin("dsession")
+    if (given["gate"] or given["against"]) and not (
+        RUNNER in config.stash or config.option.collectonly or distributes
+    ):
+        from stepbench.launch.workers.launcher import Launcher
+
+        launcher = config.stash[EARLY_LAUNCHER] = Launcher()
+        config.add_cleanup(launcher.close)
+        launcher.start()
 
 
 def _is_ours(baseline: str | bool, storage: str) -> bool:

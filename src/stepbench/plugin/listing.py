@@ -8,12 +8,9 @@ from __future__ import annotations
 import os
 import pickle
 import shlex
-import subprocess
-import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pytest
 from _pytest.skipping import evaluate_skip_marks
@@ -21,7 +18,8 @@ from _pytest.skipping import evaluate_skip_marks
 from stepbench.catalog.selection import Selection
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
-from stepbench.launch.workers.child import Child
+from stepbench.core.errors import CaseFailed
+from stepbench.launch.workers.launcher import Launcher
 from stepbench.plugin import functions
 from stepbench.plugin.state import SELECTION, is_marked
 
@@ -31,35 +29,25 @@ Listing = tuple[dict[str, tuple[ModelSpec, Case]], list[str]]
 FOLDER = "STEPBENCH_LISTING"
 # The plugin by its module, so that it loads whether or not stepbench is installed.
 PLUGINS = ("-p", "no:cacheprovider", "-p", "no:stepbench", "-p", "stepbench.plugin.entry", "-p", __name__)
-SECONDS = 1800
 
 
 def cases(
     arguments: Sequence[str],
     selection: Selection,
-    python: str = sys.executable,
-    folder: Path | None = None,
-    variables: Mapping[str, str] = {},
+    launcher: Launcher | None = None,
     options: Sequence[str] = (),
 ) -> Listing:
-    command = [python, "-m", "pytest", *arguments]
+    """By that launcher's interpreter, variables and folder."""
+    launcher = launcher or Launcher()
     # Not on the command line, whose options are handed on to each test's workers.
-    own = shlex.join(["--collect-only", "-q", *PLUGINS, *options])
-    variables = {**os.environ, **variables}
-    variables = {**variables, "PYTEST_ADDOPTS": f"{variables.get('PYTEST_ADDOPTS', '')} {own}"}
+    own = shlex.join(["--collect-only", "-q", "--assert=plain", *PLUGINS, *options])
     with tempfile.TemporaryDirectory(prefix="stepbench-") as name:
         Path(name, "selection").write_bytes(pickle.dumps(selection))
-        streams: dict[str, Any] = {
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.STDOUT,
-            "text": True,
-            "errors": "replace",
-        }
-        with Child(command, cwd=folder, env={**variables, FOLDER: name}, **streams) as child:
-            try:
-                output = child.process.communicate(timeout=SECONDS)[0]
-            except subprocess.TimeoutExpired:
-                return {}, [f"pytest had not collected them after {SECONDS} s"]
+        variables = {"PYTEST_ADDOPTS": f"{launcher.variables.get('PYTEST_ADDOPTS', '')} {own}", FOLDER: name}
+        try:
+            output = launcher.run_module("pytest", arguments, variables)
+        except CaseFailed as failure:
+            return {}, [f"pytest did not collect them: {failure.reason}"]
         if not Path(name, "listing").exists():
             return {}, [_last_error(output)]
         listing: Listing = pickle.loads(Path(name, "listing").read_bytes())

@@ -19,7 +19,7 @@ from stepbench.plugin import benchmark_adapter, keywords, options, settings
 from stepbench.plugin.collection import Collection
 from stepbench.plugin.progress import Progress
 from stepbench.plugin.runner import Runner, usage_errors
-from stepbench.report.console import results_table
+from stepbench.report.console import progress, results_table
 from stepbench.report.console.answer import answer
 from stepbench.report.console.summary import summary
 from stepbench.report.escape import one_line
@@ -34,6 +34,7 @@ class Recorder:
         self._reported: set[str] = set()
         self._result: Result | None = None
         self._progress = Progress(None)
+        self._log = progress.now_and_then(lambda line: self._terminal.write_line(line))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
@@ -50,6 +51,7 @@ class Recorder:
             terminal.write_line(line)
         if sys.stdout.isatty() and terminal:
             self._progress = Progress(sys.stdout)
+        self._sweep.status = self._show_estimate
         self._sweep.enter_context(signals.interrupting())
 
     def select(self, collection: Collection, ids: Sequence[str]) -> None:
@@ -130,6 +132,16 @@ class Recorder:
         terminalreporter.section("stepbench")
         for line in (*([] if quiet else lines), *map(one_line, result.messages), *last):
             terminalreporter.write_line(options.spelt_for(self._config, line))
+
+    def _show_estimate(self, estimate: str) -> None:
+        """While a test runs, so past pytest's capture."""
+        capture = self._config.pluginmanager.get_plugin("capturemanager")
+        with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+            if sys.stdout.isatty():
+                self._progress.erase()
+                self._progress.draw(estimate)
+            elif self._terminal and self._terminal.verbosity >= 0:
+                self._log(f"stepbench: {estimate}")
 
     @property
     def _terminal(self) -> Any:

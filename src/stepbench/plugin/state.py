@@ -11,6 +11,8 @@ from stepbench.core.cases.decorator import MARK
 
 RUNNER = pytest.StashKey[Any]()
 """The `Runner`, once the run has met a benchmark."""
+EARLY_LAUNCHER = pytest.StashKey[Any]()
+"""In a project's gated run, it imports torch while pytest collects."""
 SHARED_DIR = pytest.StashKey[Path]()
 """Where xdist's controller and workers leave files for each other. It exists only if there is a benchmark."""
 DEFERRED_BASELINE = pytest.StashKey[Any]()

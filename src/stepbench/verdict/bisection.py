@@ -13,12 +13,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from stepbench.verdict import intervals, paired
+from stepbench.verdict import intervals
 from stepbench.verdict.intervals import Interval
-from stepbench.verdict.paired import PairResult
+from stepbench.verdict.paired import Allowance, PairResult, SequentialTest
 
-Take = Callable[[int, int, bool], PairResult]
-"""One fresh pair of an earlier build and a later one, and whether it is to be long. May raise Broken."""
+Take = Callable[[int, int], PairResult]
+"""One fresh pair of an earlier build and a later one. May raise Broken."""
 
 CONFIDENCE = 0.95
 # What is left stands for the ways in which the model can be wrong.
@@ -76,7 +76,7 @@ def exact(count: int, is_bad: Callable[[int], bool], watch: Callable[[int, int],
 class Search:
     take: Take
     threshold: float
-    seconds: float
+    seconds: float | None
     """For each comparison of two builds that is still unsure."""
     watch: Callable[[int, int], None] = lambda good, bad: None
     """Told the range that holds the culprit, before each probe."""
@@ -94,9 +94,8 @@ class _Stretch:
 
     def __init__(self, search: Search, good: int, bad: int, threshold: float) -> None:
         self.search, self.good, self.bad, self.threshold = search, good, bad, threshold
-        self.results: dict[tuple[int, int], list[PairResult]] = defaultdict(list)
-        estimate = self._compare(good, bad, threshold)
-        self.change, self.by_totals = estimate.interval, estimate.by_totals
+        self.ratios: dict[tuple[int, int], list[float]] = defaultdict(list)
+        self.change = self._compare(good, bad, threshold)
         self.effect = math.log(self.change.ratio)
 
     def suspects(self) -> list[Suspect]:
@@ -125,30 +124,21 @@ class _Stretch:
                 return suspects
         return [_smallest_range(self._chances())]
 
-    def _take(self, base: int, probe: int, long: bool) -> PairResult:
-        result = self.search.take(base, probe, long)
-        self.results[base, probe].append(result)
+    def _take(self, base: int, probe: int) -> PairResult:
+        result = self.search.take(base, probe)
+        self.ratios[base, probe].append(result.log_ratio)
         return result
 
-    def _compare(self, base: int, probe: int, threshold: float) -> paired.Estimate:
-        return paired.sequential(lambda long: self._take(base, probe, long), self.search.seconds, threshold)
-
-    def _values(self, builds: tuple[int, int]) -> list[float]:
-        results = self.results[builds]
-        return (
-            [pair.total for pair in results if pair.long]
-            if self.by_totals
-            else [pair.typical for pair in results]
-        )
+    def _compare(self, base: int, probe: int, threshold: float) -> Interval:
+        return SequentialTest(threshold, Allowance(self.search.seconds)).run(lambda: self._take(base, probe))
 
     def _chances(self) -> dict[tuple[int, int], float]:
         """For each two neighbours among the builds that may run, the chance that the change lies between."""
         running = [index for index in range(self.good, self.bad + 1) if index not in self.search.broken]
-        values = {builds: self._values(builds) for builds in self.results}
-        noise = max(_pooled_deviation(list(values.values())), LEAST_NOISE * self.effect)
+        noise = max(_pooled_deviation(list(self.ratios.values())), LEAST_NOISE * self.effect)
         evidence = {
             builds: sum(_log_density(v - self.effect, noise) - _log_density(v, noise) for v in ratios)
-            for builds, ratios in values.items()
+            for builds, ratios in self.ratios.items()
         }
         scores = {
             (low, high): math.log(high - low)
@@ -166,8 +156,8 @@ class _Stretch:
         up_to = dict(zip((high for _, high in chances), itertools.accumulate(chances.values()), strict=True))
         probe = min(list(up_to)[:-1], key=lambda index: abs(up_to[index] - 0.5))
         for _ in range(PAIRS_PER_VISIT):
-            self._take(self.good, probe, self.by_totals)
-        if len(values := self._values((self.good, probe))) < HALFWAY_PAIRS:
+            self._take(self.good, probe)
+        if len(values := self.ratios[self.good, probe]) < HALFWAY_PAIRS:
             return []
         seen = intervals.paired(values, intervals.ALPHA)
         share = math.log(seen.ratio) / self.effect
@@ -178,7 +168,7 @@ class _Stretch:
     def _confirm(self, low: int, high: int) -> list[Suspect]:
         """With fresh pairs, since those that chose it were chosen for agreeing."""
         self.search.watch(low, high)
-        step = self._compare(low, high, self._notable).interval
+        step = self._compare(low, high, self._notable)
         if step.verdict(self._notable) != "slower":
             return []
         suspect = Suspect(low, high, min(MOST_PROBABILITY, self._chances()[low, high]), step)

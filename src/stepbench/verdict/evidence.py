@@ -24,6 +24,8 @@ class Evidence:
     """What is saved whatever the verdict, such as the baseline's name and the notes."""
     interval: Interval | None = None
     """Of the ratio of their times."""
+    first_tokens: Interval | None = None
+    """The same for the time to the first token, where pairs gave it."""
     incomparable: str | None = None
     """Why the two sides' times say nothing of each other."""
     objections: tuple[str, ...] = ()

@@ -66,6 +66,10 @@ class Gate:
         return min((limit.rise for limit in self.limits if limit.metric == TIME), default=None)
 
     @property
+    def first_token(self) -> Limit | None:
+        return next((limit for limit in self.limits if limit.is_sampled and limit.spec), None)
+
+    @property
     def threshold(self) -> float:
         percentages = [check.limit / 100 for check in self.checks if check.relative]
         return self.limit or min(percentages, default=DEFAULT_THRESHOLD)
@@ -138,7 +142,7 @@ class Gate:
                 lacks = "both sides lack" if now is before else f"{side} lacks"
                 yield f"the gate on {limit.metric} cannot pass: {lacks} that metric"
             elif limit.is_sampled:
-                first_tokens = _first_tokens(new, old, evidence.details.method != "saved", self.cases)
+                first_tokens = evidence.first_tokens or _first_tokens(new, old, self.cases)
                 yield from (f"first token: {why}" for why in self._slower(evidence, first_tokens, limit))
             elif now > (most := before * (1 + limit.rise)) and not math.isclose(now, most, rel_tol=1e-14):
                 yield f"{counts.movement(limit.spec, before, now)}, past the gate of {limit.percent}"
@@ -190,16 +194,10 @@ def _new_leak(new: Measurement, old: Measurement) -> float | None:
     return now if now > LEAK_GROWTH * (before or 0) else None
 
 
-def _first_tokens(new: Measurement, old: Measurement, paired: bool, cases: int) -> Interval:
+def _first_tokens(new: Measurement, old: Measurement, cases: int) -> Interval:
     """A time like any other, so it needs an interval."""
     candidate, baseline = (
         replace(side, samples=side.metrics.first_token_seconds or side.samples).processes
         for side in (new, old)
     )
-    if paired and len(candidate) == len(baseline) > 1:
-        ratios = [
-            math.log(statistics.median(a) / statistics.median(b))
-            for a, b in zip(candidate, baseline, strict=True)
-        ]
-        return intervals.paired(ratios, intervals.ALPHA / cases)
     return intervals.unpaired(candidate, baseline, cases)

@@ -17,10 +17,20 @@ ALPHA = 0.05
 # The verdict on a whole run gets the chance of a false alarm that one case of this many would.
 OVERALL_SHARES = 2
 # Alpha spending: the numbers of pairs at each interim analysis, and the share of ALPHA that it spends.
-# A few pairs can settle only a large change, which needs little. The final analysis, when the time or the pairs
-# run out, gets all that is left.
-INTERIM_ANALYSES = {4: 0.03, 6: 0.05, 9: 0.12, 14: 0.35, 24: 0.15}
-MOST_PAIRS = 48
+# The final analysis, when the time or the pairs run out, gets all that is left.
+INTERIM_ANALYSES = {
+    4: 0.1,
+    5: 0.15,
+    6: 0.12,
+    8: 0.12,
+    11: 0.1,
+    15: 0.1,
+    21: 0.08,
+    30: 0.06,
+    42: 0.04,
+    60: 0.03,
+}
+MOST_PAIRS = 128
 # Assumed when nothing measures it: the standard deviation between two runs on a noisy shared machine.
 ASSUMED_NOISE = 0.10
 # Processes that run back to back share some of their luck, which their spread cannot show.

@@ -19,11 +19,9 @@ from typing import Any, NoReturn, TextIO
 from stepbench.core.collector import collector_paused
 from stepbench.core.messages import failures, lifetime
 
-# Imported once, in the server, for the models that need it. Other libraries may touch the driver on import.
-SAFE_TO_PRELOAD = ("torchvision",)
 
-
-def work(requests: TextIO, replies: TextIO) -> NoReturn:
+def work(requests: TextIO, replies: TextIO, control: int | None = None) -> NoReturn:
+    """Given a `control` socket, it can be told to serve as a template: to fork workers with all that it has loaded."""
     lifetime.end_with_parent()
     faulthandler.enable()
     if sys.platform != "win32":
@@ -36,6 +34,9 @@ def work(requests: TextIO, replies: TextIO) -> NoReturn:
     while True:
         request = json.loads(pending.get())
         try:
+            if request["call"] == "serve" and control is not None:
+                _serve(control, [requests.fileno(), replies.fileno()])
+                continue
             reply = json.dumps({"result": getattr(session, request["call"])(**request["arguments"])})
         except BaseException as error:  # a model's sys.exit() is its own failure
             failure = failures.classify(error, session.case)
@@ -60,30 +61,40 @@ def work_on_standard_streams() -> NoReturn:
 
 
 def serve(descriptor: int) -> NoReturn:
-    """Fork a worker for each request, until the supervisor ends; then kill those that are left."""
-    control = socket.socket(fileno=descriptor)
     with collector_paused():  # collections would take a quarter of the imports' time
         importlib.import_module("stepbench.worker.session")
         _preload("torch._dynamo")  # optimizers and the FLOP counter import it, which takes seconds
+    try:
+        _serve(descriptor, [])
+    finally:
+        os._exit(0)
+
+
+def _serve(descriptor: int, private: list[int]) -> None:
+    """Fork a worker for each request, until the supervisor hangs up; then kill those that are left."""
+    from stepbench.worker.forking import SAFE_TO_PRELOAD
+
+    control = socket.socket(fileno=descriptor)
     children: set[int] = set()
     reply: Any = "ready"
     try:
         while True:
             control.send(json.dumps(reply).encode())
-            message, descriptors, _, _ = socket.recv_fds(control, 4096, 3)
+            message, descriptors, _, _ = socket.recv_fds(control, 4096, 4)
             if not message:
                 break
             if descriptors:
                 for name in set(json.loads(message)) & set(SAFE_TO_PRELOAD):
                     _preload(name)
-                reply = _fork(control, descriptors)
+                reply = _fork(control, descriptors, private)
                 children.add(reply)
             else:
                 reply = _poll(int(message), children)
+    except ConnectionError:  # it hung up before it had read the last reply
+        pass
     finally:
         for pid in children:
             lifetime.kill_group(pid)
-        os._exit(0)
 
 
 def _preload(name: str) -> None:
@@ -101,7 +112,7 @@ def _poll(pid: int, children: set[int]) -> int | None:
     return os.waitstatus_to_exitcode(status)
 
 
-def _fork(control: socket.socket, descriptors: list[int]) -> int:
+def _fork(control: socket.socket, descriptors: list[int], private: list[int]) -> int:
     pid = os.fork()
     if pid:
         with contextlib.suppress(OSError):
@@ -112,12 +123,14 @@ def _fork(control: socket.socket, descriptors: list[int]) -> int:
     try:
         os.setpgid(0, 0)
         control.close()
-        requests, replies, log = descriptors
+        requests, replies, log, *own_control = descriptors
+        for descriptor in private:
+            os.dup2(log, descriptor, inheritable=False)  # closed, its number could be closed a second time
         os.dup2(log, 1)
         os.dup2(log, 2)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        work(os.fdopen(requests), os.fdopen(replies, "w"))
+        work(os.fdopen(requests), os.fdopen(replies, "w"), *own_control)
     except BaseException:
         traceback.print_exc()
     finally:

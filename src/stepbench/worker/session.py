@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
+import runpy
+import sys
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from stepbench.core import wire
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.messages.job import Job, Ready
+from stepbench.worker import forking, layout
 from stepbench.worker.checks import agreement, sanity
 from stepbench.worker.counting import diagnosis, flops, profiler
 from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.sensors import machine, roofline
 from stepbench.worker.step import compiler, model_file
 from stepbench.worker.step.workload import Workload
+from stepbench.worker.timing import pinning
 from stepbench.worker.timing.runner import BenchmarkRunner
 
 Json = dict[str, Any]
@@ -34,6 +41,12 @@ class Session:
         asked = wire.from_json(Job, job)
         self.case = asked.case
         return asked.spec, asked.case
+
+    def _untimed(self, job: Json) -> tuple[ModelSpec, Case]:
+        spec, case = self._job(job)
+        if self._own_process:
+            pinning.stop_spinning(case)
+        return spec, case
 
     def environment(self) -> Json:
         return machine.describe()
@@ -54,11 +67,37 @@ class Session:
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, cores)
 
+    def enter(self, python_path: str, cwd: str | None) -> bool:
+        return forking.enter(python_path, cwd)
+
+    def load(self, job: Json, fixtures: bool) -> bool:
+        """Does what the case's workers can share, and says whether they may then be forked from this one."""
+        spec, case = self._job(job)
+        return forking.stays_forkable(lambda: model_file.load(spec, case, fixtures), case.device_type)
+
+    def run_module(self, name: str, arguments: list[str], variables: dict[str, str]) -> str:
+        """As `python -m` does, with torch imported already. Returns what it printed."""
+        os.environ.update(variables)
+        sys.argv[1:], sys.path[:0] = arguments, [str(Path.cwd())]
+        printed = io.StringIO()
+        with (
+            contextlib.redirect_stdout(printed),
+            contextlib.redirect_stderr(printed),
+            contextlib.suppress(SystemExit),
+        ):
+            runpy.run_module(name, run_name="__main__", alter_sys=True)
+        return printed.getvalue()
+
+    def tear_down(self) -> None:
+        model_file.tear_down()
+
     def sanity(self, job: Json) -> None:
         sanity.check(Workload(*self._job(job)))
 
     def prepare(self, job: Json) -> Json:
         budget = wire.from_json(Job, job).budget
+        if self._own_process:
+            layout.pad()
         self.bench = BenchmarkRunner(*self._job(job), budget, shares_process=not self._own_process)
         return wire.to_json(Ready(self.bench.warmup.step_seconds, self.bench.size, model_file.users_files()))
 
@@ -68,13 +107,34 @@ class Session:
     def measure(self) -> Json:
         return asdict(self.bench.measure())
 
-    def samples(self, sizes: list[int]) -> list[float]:
-        return self.bench.samples(sizes)
+    def samples(self, size: int, count: int) -> list[float]:
+        return self.bench.samples(size, count)
+
+    def sliced_sample(self, steps: int) -> Json:
+        return asdict(self.bench.sliced_sample(steps))
+
+    def obstacle(self, steps: int) -> str | None:
+        return self.bench.obstacle(steps)
+
+    def is_crowded(self) -> bool:
+        return bool(self.bench.crowding())
+
+    def stop_spinning(self) -> None:
+        pinning.stop_spinning(self.bench.case)
+
+    def cores(self) -> list[int]:
+        assert self.bench.activity
+        return self.bench.pins.cores(self.bench.activity.helpers)
+
+    def pin_threads(self, cores: list[int]) -> None:
+        assert self.bench.activity
+        self.bench.pins.place(self.bench.activity.helpers, cores)
 
     def finish(self, samples: list[float]) -> Json:
         return asdict(self.bench.finish(samples))
 
     def diagnose(self, job: Json) -> Json:
+        self._untimed(job)
         return asdict(diagnosis.diagnose(wire.from_json(Job, job), Ranks()))
 
     def measure_ranks(self, job: Json, timeout: float, backend: str | None) -> list[Json]:
@@ -97,10 +157,10 @@ class Session:
         return profiler.modules(self.bench.workload)
 
     def export_answer(self, job: Json, path: str, precision: str) -> None:
-        agreement.export(Workload(*self._job(job)), path, precision)
+        agreement.export(Workload(*self._untimed(job)), path, precision)
 
     def compare_answer(self, job: Json, path: str, precision: str) -> Json:
-        return asdict(agreement.against_export(Workload(*self._job(job)), path, precision))
+        return asdict(agreement.against_export(Workload(*self._untimed(job)), path, precision))
 
     def neighbours(self, device: str, threads: int | None) -> Json:
         return roofline.neighbours(roofline.select(device, threads))

@@ -14,6 +14,16 @@ MIN_SAMPLE_SECONDS = 0.02
 DEFAULT_CASE_TIMEOUT = 1800.0
 DEFAULT_AGAINST_TIME = 120.0
 
+# A long run has this many steps in a row, so it meets any stall that comes as often. Where steps are slow it ends
+# after that many seconds, and then only once it has the second row's steps or seconds.
+LONG_STEPS = 128
+LONG_RUN = ((LONG_STEPS, 5.0), (48, 10.0))
+
+
+def long_steps(step_seconds: float) -> int:
+    """Counted in typical steps, so that one stall cannot end the search for the next."""
+    return max(min(steps, math.ceil(seconds / step_seconds)) for steps, seconds in LONG_RUN)
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -28,8 +38,19 @@ class Budget:
     disable_gc: bool = False
     settled_step: float | None = None
     """What earlier processes of this case settled at. Warm-up may end as soon as it is reached."""
+    long: bool = False
+    """Sample a long run at least."""
+    pinned: bool = False
+    """Keep torch's threads on a core each, as slices need."""
+    spins: bool = True
+    """Let torch's threads spin while they wait for each other, as they do without us."""
     counts: bool = True
     """Whether to take what a case needs only once: diagnostics, a peak on a CPU, an A/B run's latencies."""
+
+    @property
+    def is_repeat(self) -> bool:
+        """An earlier process of this case has made the checks."""
+        return self.settled_step is not None
 
     def __post_init__(self) -> None:
         if not (math.isfinite(self.max_time) and self.max_time >= 0):

@@ -27,6 +27,17 @@ class Ready:
 
 
 @dataclass(frozen=True)
+class Sliced:
+    """A sample during which its process was stopped and continued."""
+
+    cpu_seconds: float
+    """Of the thread that took the steps."""
+    start: float
+    end: float
+    """By `time.perf_counter`, which all of Linux's processes share."""
+
+
+@dataclass(frozen=True)
 class RankResult:
     measurement: Measurement
     """Of the whole job."""

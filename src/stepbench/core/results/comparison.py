@@ -7,6 +7,8 @@ from typing import Literal, TypedDict, get_args
 
 Verdict = Literal["slower", "faster", "same", "unsure", "new", "missing", "incomparable"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+Method = Literal["saved", "sliced", "interleaved", "alternated"]
+"""By saved times, or in an A/B run by slices of steps, by whole steps or by whole processes."""
 
 
 class OperatorChange(TypedDict):
@@ -29,8 +31,7 @@ class Comparison:
     baseline: str | None = None
     """A file's name, or a description of the baseline of an A/B run."""
     baseline_median: float | None = None
-    method: str = "saved"
-    """`saved`, `interleaved` or `alternated`."""
+    method: Method = "saved"
     threshold: float | None = None
     gated: bool = False
     """Whether any limit covers the case."""
@@ -48,7 +49,7 @@ class Comparison:
     The run's own verdict rests on it."""
     time_gated: bool = False
     statistic: str = "median"
-    """Of the times that the ratio is of. It is `mean` where steps stall."""
+    """Of the times that are shown. It is `mean` where steps stall."""
     steps_in_a_row: int | None = None
     """The most that one process timed on each side. A rarer stall can be missed."""
     remedy: str | None = None

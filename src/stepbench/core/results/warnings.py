@@ -53,6 +53,13 @@ def noisy(spread: float) -> CaseWarning:
     )
 
 
+def crowded(share: float) -> CaseWarning:
+    return CaseWarning(
+        "crowded",
+        f"other programs kept its threads waiting for a core {share:.0%} of the time, so its times are long",
+    )
+
+
 def stalls(ratio: float) -> CaseWarning:
     return CaseWarning(
         "stalls",

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import tempfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from stepbench.core.cases.budget import LONG_STEPS
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.phrases import some_of
 from stepbench.core.results.comparison import OperatorChange
-from stepbench.launch.ab.pairs import BASELINE, CANDIDATE, LONG_STEPS, SIDES, Pairs, alone, briefly
+from stepbench.launch.ab.pair import BASELINE, CANDIDATE, SIDES, BaselineFailed
+from stepbench.launch.ab.pairs import Pairs
 from stepbench.launch.builds import cache
 from stepbench.launch.task import Task
-from stepbench.launch.workers.process import Worker
 from stepbench.verdict import operators
 from stepbench.verdict.operators import Table
 
@@ -24,8 +22,6 @@ PROFILE_SECONDS, STALL_PROFILE_SECONDS = 0.3, 2.0
 PROFILE_TURNS = 3
 MOST_PROFILE_STEPS = 20
 FINEST_FIRST = ("fp64", "fp32", "tf32", "amp", "fp16", "amp_bf16", "bf16")
-
-
 MOST_PLACES = 3
 
 
@@ -39,17 +35,10 @@ class AnswerCheck:
 NOT_ASKED = AnswerCheck("the outputs were not compared (--no-check-outputs)")
 
 
-def check_answer(pairs: Pairs) -> AnswerCheck:
-    """A check that cannot be made is no failure."""
-    result = None
-    if pairs.alive:
-        # A second copy may not fit beside the timed ones, and a model's file may not bear being run twice.
-        with contextlib.suppress(CaseFailed, UsageError):
-            result = _compare_answers(pairs, pairs.running)
+def check_answer(candidate: Task, baseline: Task) -> AnswerCheck:
+    """In fresh workers, one at a time. A check that cannot be made is no failure."""
     try:
-        if result is None or result["problem"]:  # what timing left behind must not be taken for a fault
-            pairs.release()
-            result = _compare_answers(pairs, lambda side: alone(pairs.tasks[side]).worker())
+        result = _compare_answers(candidate.alone(), baseline.alone())
     except (CaseFailed, UsageError) as failure:
         return AnswerCheck(f"the outputs were not compared: {failure}")
     if problem := result["problem"]:
@@ -60,37 +49,38 @@ def check_answer(pairs: Pairs) -> AnswerCheck:
     return AnswerCheck(f"the outputs agree (relative error {result['error']:.1g})", compared=True)
 
 
-def _compare_answers(pairs: Pairs, worker_of: Callable[[int], AbstractContextManager[Worker]]) -> Any:
-    candidate, baseline = map(alone, pairs.tasks)
+def _compare_answers(candidate: Task, baseline: Task) -> Any:
     precision = max(candidate.case.precision, baseline.case.precision, key=FINEST_FIRST.index)
     with tempfile.TemporaryDirectory(prefix="stepbench-") as folder:
         shared = {"path": str(Path(folder) / "answer.pt"), "precision": precision}
-        with worker_of(CANDIDATE) as worker:
+        with candidate.worker() as worker:
             worker.call("export_answer", job=candidate.job, **shared)
-        with worker_of(BASELINE) as worker:
+        with baseline.worker() as worker:
             return worker.call("compare_answer", job=baseline.job, **shared)
 
 
-def profile(
-    pairs: Pairs, step_seconds: float, ratio: float = 1.0, stalls: bool = False
-) -> tuple[list[OperatorChange], list[str]]:
+def profile(pairs: Pairs, step_seconds: float, ratio: float = 1.0) -> tuple[list[OperatorChange], list[str]]:
     """Short profiles, in turn if both sides are alive, so that one noisy moment cannot blame the largest operator."""
     steps = max(1, min(MOST_PROFILE_STEPS, int(PROFILE_SECONDS / step_seconds)))
-    if stalls:  # each profile must meet one
+    if pairs.stalls:  # each profile must meet one
         steps = max(steps, min(LONG_STEPS, int(STALL_PROFILE_SECONDS / step_seconds)))
     asked = {"steps": steps, "by_shape": True}
     tables: tuple[list[Table], list[Table]] = ([], [])
     try:
-        if pairs.alive:
+        if pairs.last:
             for side in SIDES * PROFILE_TURNS:
-                with pairs.running(side) as worker:
-                    tables[side].append(worker.call("operators", **asked))
+                tables[side].append(pairs.last.call(side, "operators", **asked))
         else:
             for side in SIDES:
-                with briefly(pairs.tasks[side]) as worker:
+                task = pairs.tasks[side].alone()
+                task = replace(
+                    task, budget=replace(task.budget, max_time=0, max_warmup_steps=3, counts=False)
+                )
+                with task.worker() as worker:
+                    task.prepare(worker)
                     tables[side].extend(worker.call("operators", **asked) for _ in range(PROFILE_TURNS))
-    except CaseFailed as failure:
-        return [], [f"the profile failed: {failure.reason}"]
+    except (CaseFailed, BaselineFailed) as error:
+        return [], [f"the profile failed: {error}"]
     rows, notes = operators.explain(tables[BASELINE], tables[CANDIDATE], step_seconds * (1 - 1 / ratio))
     if any(row.get("host_only") for side in tables for table in side for row in table.values()):
         notes.append("the GPU could not be traced, so the operators' times are the host's")

@@ -12,7 +12,6 @@ from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
 from stepbench.core import values
 from stepbench.core.cases.axes import AXES
-from stepbench.core.cases.budget import DEFAULT_AGAINST_TIME
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import UsageError
@@ -60,10 +59,6 @@ class AgainstOptions:
     @property
     def is_ab(self) -> bool:
         return bool(self.build or self.variables or self.arguments)
-
-    @property
-    def seconds(self) -> float:
-        return self.asked_seconds or DEFAULT_AGAINST_TIME
 
     @property
     def names_other_code(self) -> bool:

@@ -1,131 +1,94 @@
-"""Times two sides of one case against each other, in pairs of fresh processes."""
+"""Times two sides of one case against each other, in pairs of fresh processes. The first shows how to take the rest."""
 
 from __future__ import annotations
 
-import contextlib
 import math
-import operator
-import random
 import statistics
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from stepbench.core import wire
-from stepbench.core.cases.budget import DEFAULT_ROUNDS
+from stepbench.core.cases.budget import DEFAULT_ROUNDS, long_steps
 from stepbench.core.errors import CaseFailed
+from stepbench.core.results.comparison import Method
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.merge import merge
+from stepbench.launch.ab.pair import (
+    BASELINE,
+    CANDIDATE,
+    SIDES,
+    BaselineFailed,
+    Pair,
+    Timed,
+    blame,
+    either_order,
+)
 from stepbench.launch.task import Task
-from stepbench.launch.workers.process import Worker
-from stepbench.verdict import paired
+from stepbench.verdict import stalls
 from stepbench.verdict.paired import PairResult
 
-CANDIDATE, BASELINE = SIDES = 0, 1
-# A long pair times this many steps in a row on each side, so it meets any stall that comes as often. Where steps
-# are slow it ends after that many seconds, and then only once it has the second row's steps or seconds.
-LONG_STEPS = 128
-LONG_PAIR = ((LONG_STEPS, 5.0), (48, 10.0))
+# Whole rounds that show whether the steps wait.
+PROBE_ROUNDS = 3
 # Where steps are slow, a pair's least rounds give way after this.
 SLOW_SECONDS = 7.5
-# A block has 1 to this many samples, so that no rhythm of the code's can keep in step with the blocks.
-MOST_SAMPLES = 3
+# A pair that is costly to start is worth more rounds, up to this long on each side.
+MOST_SHORT_SECONDS = 2.0
 # CUDA's words for a GPU in exclusive-process mode that another process holds.
 EXCLUSIVE = "busy or unavailable"
 NO_ROOM = "both sides do not fit in memory at once"
-CHANCE: random.Random = random.SystemRandom()
 
 
-class BaselineFailed(Exception):
-    def __init__(self, failure: CaseFailed) -> None:
-        self.failure = failure
-
-
-@contextlib.contextmanager
-def blame(side: int) -> Iterator[None]:
-    try:
-        yield
-    except CaseFailed as failure:
-        if side == BASELINE:
-            raise BaselineFailed(failure) from None
-        raise
-
-
-@dataclass
-class ProcessSamples:
-    """What one process timed."""
-
-    samples: list[float] = field(default_factory=list)
-    steps: int = 0
-    seconds: float = 0.0
-    """Of all the steps, also those that lead a block in."""
-    measurement: Measurement = field(init=False)
-
-    @property
-    def mean(self) -> float:
-        return self.seconds / self.steps
+class Unsliceable(Exception):
+    """The pair is void, as its threads were pinned and it may have taken slices."""
 
 
 class Pairs:
-    """Takes pairs for one case. The last pair's workers stay, paused, for the checks that follow."""
+    """The last pair's workers stay, paused, for a profile."""
 
-    def __init__(self, candidate: Task, baseline: Task) -> None:
-        self.tasks = (candidate, baseline)
-        self.processes: tuple[list[ProcessSamples], list[ProcessSamples]] = ([], [])
-        self.alternates: str | None = None
-        """Why the sides cannot be alive at once."""
+    def __init__(
+        self, candidate: Task, baseline: Task, threshold: float | None, whole: str | None = None
+    ) -> None:
+        """Stalls are sought that matter at `threshold`, if there is one. `whole` is a reason against slices."""
+        self.tasks, self._threshold = (candidate, baseline), threshold
+        self.processes: tuple[list[Timed], list[Timed]] = ([], [])
+        self.method: Method = "sliced"
+        self.why: str | None = None
+        """It is not sliced."""
+        self.stalls = False
+        """Only long pairs give the total time."""
+        self.last: Pair | None = None
+        self._taken: list[PairResult] = []
+        self._is_planned = self._crowded = False
         if candidate.case.has_ranks or baseline.case.has_ranks:
-            self.alternates = "each side has several ranks"
-        self._workers: dict[int, Worker] = {}
-        self._alive = contextlib.ExitStack()
+            self.method, self.why = "alternated", "each side has several ranks"
+        elif whole or {candidate.case.device_type, baseline.case.device_type} != {"cpu"}:
+            self.method, self.why = "interleaved", whole
 
     def __enter__(self) -> Pairs:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.release()
-
-    @property
-    def alive(self) -> bool:
-        return bool(self._workers)
+    def __exit__(self, *error: Any) -> None:
+        last, self.last = self.last, None
+        if last:
+            last.__exit__(*error)
 
     def release(self) -> None:
-        self._workers.clear()
-        self._alive.close()
+        self.__exit__(None, None, None)
 
-    @contextlib.contextmanager
-    def running(self, side: int) -> Iterator[Worker]:
-        """The side that waits is stopped if it shares the CPU."""
-        self._workers[side].pause(False)
-        yield self._workers[side]
-        self._workers[side].pause(self.tasks[side].case.device_type == "cpu")
-
-    def take(self, long: bool) -> PairResult:
-        start = time.monotonic()
-        self.release()
-        try:
-            candidate, baseline = self._alternated(long) if self.alternates else self._interleaved(long)
-        except (CaseFailed, BaselineFailed) as error:
-            crowded = _crowding(error.failure if isinstance(error, BaselineFailed) else error)
-            if self.alternates or not crowded:
-                raise
-            self.alternates = crowded
-            return self.take(long)
-        if not self.alternates and any(
-            w.kind == "near-oom" for side in (candidate, baseline) for w in side.measurement.warnings
-        ):
-            self.alternates = NO_ROOM
-            return self.take(long)
-        self.processes[CANDIDATE].append(candidate)
-        self.processes[BASELINE].append(baseline)
-        rounds = list(zip(candidate.samples, baseline.samples, strict=True))
-        sizes = math.log(operator.truediv(*items(candidate.measurement, baseline.measurement)))
-        return PairResult(
-            typical=paired.typical(rounds) - sizes,
-            total=math.log(candidate.mean / baseline.mean) - sizes,
-            long=long or min(candidate.steps, baseline.steps) >= LONG_STEPS,
-            seconds=time.monotonic() - start,
-        )
+    def take(self) -> PairResult:
+        while not self._taken:
+            try:
+                self._taken = [self._pair(long=self.stalls)[0]] if self._is_planned else self._plan()
+            except (CaseFailed, BaselineFailed) as error:
+                self.__exit__(type(error), error, None)
+                crowded = _crowding(error.failure if isinstance(error, BaselineFailed) else error)
+                if self.method == "alternated" or not crowded:
+                    raise
+                self.method, self.why = "alternated", crowded
+            except Unsliceable as found:
+                self.method, self.why = "interleaved", str(found)
+        return self._taken.pop(0)
 
     def timed(self, side: int) -> Measurement:
         """So far, and without the counts."""
@@ -136,118 +99,105 @@ class Pairs:
         self.release()
         return self.tasks[side].merged([process.measurement for process in self.processes[side]])
 
+    def _plan(self) -> list[PairResult]:
+        """The code's stalls come again in another process, and the machine's seldom do."""
+        first, uneven = self._pair(long=True, first=True)
+        results = [first]
+        if uneven:
+            second, self.stalls = self._pair(long=True)
+            results.append(second)
+        if self.stalls and self.last and self.method == "sliced":
+            if found := self.last.obstacle(long_steps(self.last.step_seconds)):
+                raise Unsliceable(found)
+            results = [replace(second, seconds=first.seconds + second.seconds)]  # the first sliced too few
+        self._is_planned = True
+        return results
+
+    def _pair(self, long: bool, first: bool = False) -> tuple[PairResult, bool]:
+        """Also whether it met stalls that matter."""
+        start = time.monotonic()
+        self.release()
+        tasks, long = [self._task(side) for side in SIDES], long and self._threshold is not None
+        if self.method == "alternated":
+            candidate, baseline = _alternated(tasks, long)
+            alone = [candidate.whole, baseline.whole]
+        else:
+            self.last = Pair(tasks)
+            candidate, baseline = self._together(self.last, long, first)
+            alone = [candidate.whole] * (first and self.method == "sliced")
+            self._crowded = self.last.is_crowded
+        self.processes[CANDIDATE].append(candidate)
+        self.processes[BASELINE].append(baseline)
+        new, old = items(candidate.measurement, baseline.measurement)
+        ratio = (statistics.fmean(candidate.rounds) / new) / (statistics.fmean(baseline.rounds) / old)
+        uneven = self._threshold is not None and (
+            stalls.are_uneven(candidate.rounds, baseline.rounds, self._threshold)
+            or any(stalls.matters(stalls.share_alone(samples), self._threshold) for samples in alone)
+        )
+        return PairResult(math.log(ratio), time.monotonic() - start), uneven
+
+    def _together(self, pair: Pair, long: bool, first: bool) -> tuple[Timed, Timed]:
+        pair.start()
+        budget, affordable = self.tasks[CANDIDATE].budget, math.ceil(SLOW_SECONDS / pair.round_seconds)
+        if self.method == "sliced":
+            pair.whole_rounds(min(PROBE_ROUNDS if first else 1, affordable))
+            if first and (found := pair.obstacle(steps=1)):
+                raise Unsliceable(found)
+        done = len(pair.timed[CANDIDATE].rounds)
+        # Enough for the time that is shown, and for the stalls.
+        full = max(
+            budget.min_rounds or min(DEFAULT_ROUNDS, affordable),
+            math.ceil(budget.max_time / 2 / pair.round_seconds),
+        )
+        in_a_row = max(full, math.ceil(long_steps(pair.step_seconds) / pair.round_steps) * long)
+        seconds = max(budget.max_time / 4, 0 if first else min(pair.start_seconds / 2, MOST_SHORT_SECONDS))
+        seconds *= 2 if self._crowded else 1
+        short = 2 * max(
+            1, round(seconds / 2 / pair.round_seconds)
+        )  # even, as steps may be of two kinds in turn
+        if self.method != "sliced":
+            pair.whole_rounds(max(in_a_row, short) - done)
+        elif not first:
+            pair.sliced_rounds(max(short, in_a_row * long))
+        else:  # only the candidate's stalls can fail it, so it takes the rest of the steps alone
+            unseen = stalls.longest_unseen(self._threshold) if self._threshold else 0
+            pair.sliced_rounds(sliced := max(short, min(unseen, in_a_row)))
+            pair.whole(CANDIDATE, max(full, in_a_row - sliced, done + 1) - done)
+            if found := pair.obstacle(steps=0, sides=[CANDIDATE]):
+                raise Unsliceable(found)
+        pair.finish()
+        if any(warning.kind == "near-oom" for timed in pair.timed for warning in timed.measurement.warnings):
+            raise CaseFailed("oom", NO_ROOM)
+        return pair.timed
+
     def _task(self, side: int) -> Task:
-        """A later process need not find the step time again, nor count."""
+        """A later process need not find the step time again, nor count or check."""
         task, earlier = self.tasks[side], [process.measurement.median for process in self.processes[side]]
-        if not earlier:
-            return task
-        budget = replace(task.budget, settled_step=statistics.median_low(earlier), counts=False)
+        sliced = self.method == "sliced"
+        budget = replace(task.budget, pinned=sliced, spins=not (sliced and self._crowded))
+        if earlier:
+            budget = replace(budget, settled_step=statistics.median_low(earlier), counts=False)
         return replace(task, budget=budget)
 
-    def _interleaved(self, long: bool) -> tuple[ProcessSamples, ProcessSamples]:
-        budget = self.tasks[CANDIDATE].budget
-        seconds = budget.max_time / 2  # for each side
-        ready = {}
-        for side in _either_order():
-            task = self._task(side)
-            with blame(side):
-                self._workers[side] = self._alive.enter_context(task.worker())
-                with self.running(side) as worker:
-                    ready[side] = replace(task, budget=replace(task.budget, max_time=seconds)).prepare(worker)
-        sizes = self._sizes([ready[side].size for side in SIDES])
-        sample = max(ready[side].step_seconds * sizes[side] for side in SIDES)
-        step = max(ready[side].step_seconds for side in SIDES)
-        least = budget.min_rounds or min(DEFAULT_ROUNDS, math.ceil(SLOW_SECONDS / sample))
-        # Under --latency a sample is one step, however short, and each block has a cost of its own.
-        wanted = max(least, math.ceil(seconds / max(sample, budget.min_time)))
-        processes = ProcessSamples(), ProcessSamples()
 
-        def is_short() -> bool:
-            rounds = list(zip(processes[CANDIDATE].samples, processes[BASELINE].samples, strict=True))
-            if len(rounds) < wanted or (
-                len(rounds) < 2 * wanted and len(paired.without_outliers(rounds)) < wanted
-            ):
-                return True
-            return long and min(process.steps for process in processes) < _long_steps(step)
-
-        while is_short():
-            count = CHANCE.randint(1, min(MOST_SAMPLES, wanted))
-            for side in _either_order():
-                self._block(side, processes[side], sizes[side], count)
-        for side, process in enumerate(processes):
-            with blame(side), self.running(side) as worker:
-                process.measurement = wire.from_json(
-                    Measurement, worker.call("finish", samples=process.samples)
-                )
-                self.tasks[side].imported.update(worker.call("imports"))
-        return processes
-
-    def _block(self, side: int, process: ProcessSamples, size: int, count: int) -> None:
-        """The first step pays for the other side's use of the device, so it counts in the total alone."""
-        case = self.tasks[side].case
-        sizes = [case.accumulate if case.mode == "train" else 1, *[size] * count]
-        with blame(side), self.running(side) as worker:
-            times = worker.call("samples", sizes=sizes)
-        process.samples += times[1:]
-        process.steps += sum(sizes)
-        process.seconds += sum(each * steps for each, steps in zip(times, sizes, strict=True))
-
-    def _sizes(self, sizes: list[int]) -> list[int]:
-        """Sides of similar speed take equally many steps, so that the wait after a sample weighs the same."""
-        candidate, baseline = (task.case for task in self.tasks)
-        alike = max(sizes) <= 2 * min(sizes) and candidate.accumulate == baseline.accumulate
-        return [max(sizes)] * 2 if alike else sizes
-
-    def _alternated(self, long: bool) -> tuple[ProcessSamples, ProcessSamples]:
-        """One whole process after the other."""
-        processes = {}
-        for side in _either_order():
-            task = self._task(side)
-            if long and (step := task.budget.settled_step):
-                seconds = max(task.budget.max_time, _long_steps(step) * step)
-                task = replace(task, budget=replace(task.budget, max_time=seconds))
-            with blame(side):
-                found = task.measure_once()
-            steps = len(found.samples) * found.steps_per_sample
-            processes[side] = ProcessSamples([found.median], steps, found.mean * steps)
-            processes[side].measurement = found
-        return processes[CANDIDATE], processes[BASELINE]
-
-
-def _long_steps(step_seconds: float) -> int:
-    """Counted in typical steps, so that one stall cannot end the search for the next."""
-    return max(min(steps, math.ceil(seconds / step_seconds)) for steps, seconds in LONG_PAIR)
+def _alternated(tasks: Sequence[Task], long: bool) -> tuple[Timed, Timed]:
+    """One whole process after the other."""
+    processes = {}
+    for side in either_order():
+        budget = replace(tasks[side].budget, long=long)
+        with blame(side):
+            found = replace(tasks[side], budget=budget).measure_once()
+        processes[side] = Timed(
+            list(found.samples), [found.mean], len(found.samples) * found.steps_per_sample
+        )
+        processes[side].measurement = found
+    return processes[CANDIDATE], processes[BASELINE]
 
 
 def items(candidate: Measurement, baseline: Measurement) -> tuple[float, float]:
     """In each side's step. Unless both are known, steps are compared."""
     new, old = candidate.work.items_per_step, baseline.work.items_per_step
     return (new, old) if new and old else (1, 1)
-
-
-def brief_result(task: Task) -> Measurement | None:
-    """It shows that a case runs, and is no time to report."""
-    budget = replace(task.budget, min_rounds=1, max_time=0, max_warmup_steps=0, counts=False)
-    return replace(task, budget=budget).outcome().measurement
-
-
-def alone(task: Task) -> Task:
-    """In one process, whatever its ranks."""
-    return replace(task, case=replace(task.case, parallel=None))
-
-
-@contextlib.contextmanager
-def briefly(task: Task) -> Iterator[Worker]:
-    """A fresh worker that has built the case and hardly warmed it up."""
-    brief = replace(alone(task), budget=replace(task.budget, max_time=0, max_warmup_steps=3, counts=False))
-    with brief.worker() as worker:
-        brief.prepare(worker)
-        yield worker
-
-
-def _either_order() -> list[int]:
-    """A fixed order, even ABBA, has shown a bias of 1% to 3.5%."""
-    return CHANCE.sample(SIDES, 2)
 
 
 def _crowding(failure: CaseFailed) -> str | None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import shlex
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
@@ -15,8 +16,6 @@ from stepbench.core.results.run import Outcome, Run
 from stepbench.launch import provenance
 from stepbench.launch.ab import diagnostics
 from stepbench.launch.ab.abtest import ABTest
-from stepbench.launch.ab.options import AgainstOptions
-from stepbench.launch.ab.pairs import Pairs
 from stepbench.launch.ab.sides import Sides
 from stepbench.launch.builds.commit import Commit
 from stepbench.launch.builds.import_roots import PathMap
@@ -30,52 +29,63 @@ from stepbench.verdict.gate import Gate
 OUTSIDE_LIMIT = 2.0
 
 
-def replay(
-    task: Task, saved: Evidence, runs: tuple[Run, Run], gate: Gate, options: AgainstOptions, sides: Sides
-) -> Evidence:
-    """`runs` are the baseline's and this one. Raises UsageError with the reason why there can be no replay.
+@dataclass(frozen=True)
+class Replay:
+    """Its methods raise UsageError with the reason why there can be no replay."""
 
-    Saved times that are `same`, or not gated, stand, and only the answers are compared.
-    """
-    assert saved.interval is not None
-    commit = _commit(saved, *runs, options.build_command)
-    baseline, target = sides.task(task, commit)
-    verdict = saved.interval.verdict(gate.threshold)
-    if gate.limit is None or verdict == "same":
-        return _with_answer(saved, Pairs(task, baseline)) if options.check_outputs else saved
-    sides.progress(f"{saved.outcome.name}: {verdict} by the saved times, so replaying {commit.label}")
-    test = ABTest(
-        commit.label, gate.on_time(), options.seconds, check_outputs=options.check_outputs, target=target
-    )
-    live = test.run(task, baseline, earlier=saved.outcome)
-    if not live.outcome.measurement:  # it gave a wrong answer, or no longer runs
-        details = replace(live.details, baseline=saved.details.baseline)
-        return replace(live, baseline=saved.baseline, details=details)
-    if not (live.interval and live.baseline):
-        raise UsageError("; ".join(filter(None, [live.incomparable, *live.details.notes])))
-    return _combined(
-        saved, replace(live, baseline=provenance.with_code(live.baseline, baseline.imported)), gate
-    )
+    old: Run
+    new: Run
+    test: ABTest
+    build_command: str | None
+    sides: Sides
 
+    def early(self, task: Task, saved: Measurement) -> Evidence:
+        """Before the candidate is measured, so that the pairs' measurement serves."""
+        environment = differences(self.old.machine, self.new.machine, saved, saved)
+        return self._run(task, self._commit(environment, saved))
 
-def _commit(saved: Evidence, old: Run, new: Run, command: str | None) -> Commit:
-    if requirements := _changed_packages(old.machine, new.machine):
-        option = shlex.join(["--against", "pip:" + ",".join(requirements)])
-        raise UsageError(f"it had other packages; to settle it, run with {option}")
-    if saved.details.environment:
-        raise UsageError(f"more than the commit differs ({'; '.join(saved.details.environment)})")
-    if old.commit is None:
-        raise UsageError("it was not saved from a git repository")
-    if old.commit.dirty and not old.commit.changes:
-        raise UsageError("it was saved with uncommitted changes, which were not kept")
-    if old.commit == new.commit:
-        raise UsageError("it is of this same code, so any change is outside the repository, or noise")
-    if not runs_repository(saved.outcome.measurement):
-        raise UsageError("the case runs none of the repository's code")
-    repository = Repository.here()
-    return Commit(
-        repository, repository.resolve(old.commit.id), command, changes=old.commit.changes, replay=True
-    )
+    def settle(self, task: Task, saved: Evidence, live: Evidence | None = None) -> Evidence:
+        """Unless it has run `early`, saved times that are `same` or not gated stand, and answers are compared."""
+        assert saved.interval and saved.outcome.measurement
+        gate, commit = self.test.gate, self._commit(saved.details.environment, saved.outcome.measurement)
+        if not live and (gate.limit is None or saved.interval.verdict(gate.threshold) == "same"):
+            baseline = self.sides.task(task, commit)[0]
+            return _with_answer(saved, task, baseline) if self.test.check_outputs else saved
+        live = live or self._run(task, commit, saved.outcome)
+        if not live.outcome.measurement:  # it gave a wrong answer, or no longer runs
+            details = replace(live.details, baseline=saved.details.baseline)
+            return replace(live, baseline=saved.baseline, details=details)
+        if not (live.interval and live.baseline):
+            raise UsageError("; ".join(filter(None, [live.incomparable, *live.details.notes])))
+        return _combined(saved, live, gate)
+
+    def _run(self, task: Task, commit: Commit, earlier: Outcome | None = None) -> Evidence:
+        baseline, target = self.sides.task(task, commit)
+        self.sides.progress(f"replaying {commit.label}, as saved times cannot settle a small change")
+        test = replace(self.test, label=commit.label, gate=self.test.gate.on_time(), target=target)
+        live = test.run(task, baseline, earlier)
+        return replace(
+            live, baseline=live.baseline and provenance.with_code(live.baseline, baseline.imported)
+        )
+
+    def _commit(self, environment: Sequence[str], measurement: Measurement) -> Commit:
+        old, new = self.old, self.new
+        if requirements := _changed_packages(old.machine, new.machine):
+            option = shlex.join(["--against", "pip:" + ",".join(requirements)])
+            raise UsageError(f"it had other packages; to settle it, run with {option}")
+        if environment:
+            raise UsageError(f"more than the commit differs ({'; '.join(environment)})")
+        if old.commit is None:
+            raise UsageError("it was not saved from a git repository")
+        if old.commit.dirty and not old.commit.changes:
+            raise UsageError("it was saved with uncommitted changes, which were not kept")
+        if old.commit == new.commit:
+            raise UsageError("it is of this same code, so any change is outside the repository, or noise")
+        if not runs_repository(measurement):
+            raise UsageError("the case runs none of the repository's code")
+        repository = Repository.here()
+        resolved = repository.resolve(old.commit.id)
+        return Commit(repository, resolved, self.build_command, changes=old.commit.changes, replay=True)
 
 
 def _changed_packages(old: Environment, new: Environment) -> list[str]:
@@ -89,8 +99,8 @@ def _changed_packages(old: Environment, new: Environment) -> list[str]:
     return [f"{name}=={was[name]}" for name in sorted(changed)]
 
 
-def _with_answer(saved: Evidence, pairs: Pairs) -> Evidence:
-    answer = diagnostics.check_answer(pairs)
+def _with_answer(saved: Evidence, candidate: Task, baseline: Task) -> Evidence:
+    answer = diagnostics.check_answer(candidate, baseline)
     if answer.wrong:
         outcome = Outcome(saved.outcome.name, "invalid", answer.text)
         return Evidence(outcome, saved.baseline, saved.details, incomparable=answer.text)
@@ -108,7 +118,7 @@ def _combined(saved: Evidence, live: Evidence, gate: Gate) -> Evidence:
             f"the replay of {commit} gave {live.interval}, which does not overrule the saved times"
         )
     by_means = live.details.statistic == "mean"
-    # The plain measurement is kept, as later runs are compared with it, unless its median hides stalls.
+    # A plain measurement is kept, as later runs are compared with it, unless it is too short for the stalls.
     kept = live.outcome.measurement if by_means else saved.outcome.measurement
     kept = replace(kept, setup=saved.outcome.measurement.setup)
     drift = live.details.baseline_median / (saved.baseline.mean if by_means else saved.baseline.median)
@@ -117,10 +127,10 @@ def _combined(saved: Evidence, live: Evidence, gate: Gate) -> Evidence:
     details = replace(
         live.details,
         baseline=saved.details.baseline,
-        baseline_median=kept.median / ratio,
+        baseline_median=(kept.mean if by_means else kept.median) / ratio,
         baseline_drift=drift,
         notes=[
-            f"the saved times gave {saved.interval.ratio - 1:+.1%}, so {commit} was run again",
+            f"the saved times gave {saved.interval.ratio - 1:+.1%}, and {commit} was run again",
             *live.details.notes,
         ],
     )
@@ -132,7 +142,8 @@ def _combined(saved: Evidence, live: Evidence, gate: Gate) -> Evidence:
     slowed = f"the baseline's own commit now takes {drift - 1:+.0%}, so a cause is outside the repository"
     if causes := _outside_changes(live.baseline, saved.baseline):
         return replace(evidence, objections=(f"{slowed}: {'; '.join(causes)}",))
-    if min(saved.interval.ratio, drift * ratio) >= OUTSIDE_LIMIT:
+    crowded = any(warning.kind == "crowded" for warning in (*live.baseline.warnings, *kept.warnings))
+    if min(saved.interval.ratio, drift * ratio) >= OUTSIDE_LIMIT and not crowded:
         return replace(evidence, objections=(f"{slowed}, and a step takes twice the time or more",))
     return evidence.noted(
         f"{slowed}; it may be the machine's noise, and this result does not become the baseline"

@@ -18,8 +18,9 @@ Side = tuple[BuildEnvironment, Launcher]
 
 
 class Sides:
-    def __init__(self, candidate: Launcher, progress: Progress) -> None:
-        self._candidate, self.progress = candidate, progress
+    def __init__(self, candidate: Launcher, progress: Progress, status: Progress = lambda _: None) -> None:
+        """A line of `progress` stays. Each `status` replaces the one before."""
+        self._candidate, self.progress, self.status = candidate, progress, status
         self._made: dict[object, Side] = {}
         """The most recently used comes last."""
         self._failed: dict[object, UsageError] = {}
@@ -58,4 +59,6 @@ class Sides:
 
     def _make(self, build: Build | None, variables: Mapping[str, str]) -> Side:
         environment = build.make(self.progress) if build else BuildEnvironment(self._candidate.python)
-        return environment, environment.launcher(variables, self._candidate.timeout)
+        launcher = environment.launcher(variables, self._candidate.timeout)
+        launcher.start_beside(self._candidate)
+        return environment, launcher

@@ -14,17 +14,18 @@ from typing import Any
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.metrics import MetricSpec
 from stepbench.core.results.run import Outcome
 from stepbench.launch.ab import diagnostics
-from stepbench.launch.ab.pairs import BASELINE, CANDIDATE, BaselineFailed, Pairs
-from stepbench.launch.ab.sides import Sides
+from stepbench.launch.ab.pair import BASELINE, CANDIDATE, BaselineFailed
+from stepbench.launch.ab.pairs import Pairs
+from stepbench.launch.ab.sides import MOST_ALIVE, Sides
 from stepbench.launch.builds import cache
 from stepbench.launch.builds.build import Build, BuildTarget
 from stepbench.launch.task import Task
 from stepbench.store.files import read_json, write_atomically
 from stepbench.verdict.bisection import Broken, Suspect
 from stepbench.verdict.counts import moved
+from stepbench.verdict.limits import Limit
 from stepbench.verdict.paired import PairResult
 
 
@@ -50,23 +51,28 @@ class Record:
 
 class Probes:
     def __init__(
-        self, builds: Sequence[Build], task: Task, metric: MetricSpec | None, record: Record, sides: Sides
+        self, builds: Sequence[Build], task: Task, limit: Limit, record: Record, sides: Sides
     ) -> None:
-        """`metric` is what to compare, or None for time."""
-        self._builds, self._task, self._metric = builds, task, metric
+        self._builds, self._task, self._metric = builds, task, limit.spec
+        self._threshold = None if limit.spec else limit.rise
+        self._whole = "the gate is on whole steps' figures" if limit.spec else None
         self._record, self._sides, self._progress = record, sides, sides.progress
         self._tasks: dict[int, tuple[Task, BuildTarget]] = {}
         self._pairs: dict[tuple[int, int], Pairs] = {}
+        self._preloaded: dict[int, contextlib.ExitStack] = {}
+        """The most recently used comes last."""
+
+    def close(self, keep: int = 0) -> None:
+        while len(self._preloaded) > keep:
+            self._preloaded.pop(next(iter(self._preloaded))).close()
 
     @property
     def broken(self) -> dict[int, str]:
         """Why each build that was tried does not run."""
         return dict(self._record.results["broken"])
 
-    def pair(self, base: int, probe: int, long: bool) -> PairResult:
-        return PairResult(
-            **self._record.next(f"{base} {probe}", lambda: asdict(self._pair(base, probe, long)))
-        )
+    def pair(self, base: int, probe: int) -> PairResult:
+        return PairResult(**self._record.next(f"{base} {probe}", lambda: asdict(self._pair(base, probe))))
 
     def count(self, index: int) -> float:
         """A metric that is the same in every process."""
@@ -78,8 +84,8 @@ class Probes:
         if (step := suspect.step) is None:
             return None
         try:
-            with Pairs(self._use(suspect.bad), self._use(suspect.good)) as pairs:
-                self._take(pairs, suspect.good, suspect.bad, long=False)
+            with Pairs(self._use(suspect.bad), self._use(suspect.good), None) as pairs:
+                self._take(pairs, suspect.good, suspect.bad)
                 operators, notes = diagnostics.profile(pairs, pairs.timed(CANDIDATE).median)
                 new, old = pairs.merged(CANDIDATE), pairs.merged(BASELINE)
         except Broken:
@@ -91,7 +97,7 @@ class Probes:
             step.high,
             baseline=self._builds[suspect.good].label,
             baseline_median=new.median / step.ratio,
-            method="interleaved",
+            method=pairs.method,
             notes=notes,
             operators=operators,
             environment=new.work.differences(old.work),
@@ -99,24 +105,26 @@ class Probes:
         )
         return Outcome(new.name, "measured", measurement=new, comparison=comparison)
 
-    def _pair(self, base: int, probe: int, long: bool) -> PairResult:
+    def _pair(self, base: int, probe: int) -> PairResult:
         tasks = [replace(t, budget=replace(t.budget, counts=False)) for t in map(self._use, (probe, base))]
-        with self._pairs.setdefault((base, probe), Pairs(*tasks)) as pairs:
-            result = self._take(pairs, base, probe, long and not self._metric)
+        with self._pairs.setdefault(
+            (base, probe), Pairs(tasks[0], tasks[1], self._threshold, self._whole)
+        ) as pairs:
+            result = self._take(pairs, base, probe)
         if self._metric:
             new, old = (
                 self._metric_of(task.merged([processes[-1].measurement]), index)
                 for task, processes, index in zip(tasks, pairs.processes, (probe, base), strict=True)
             )
-            result = PairResult(math.log(new / old), math.log(new / old), seconds=result.seconds)
+            result = PairResult(math.log(new / old), result.seconds)
         names = self._builds[probe].label, self._builds[base].label
-        self._progress(f"  {names[0]} against {names[1]}: {math.expm1(result.typical):+.1%}")
+        self._progress(f"  {names[0]} against {names[1]}: {math.expm1(result.log_ratio):+.1%}")
         return result
 
-    def _take(self, pairs: Pairs, base: int, probe: int, long: bool) -> PairResult:
+    def _take(self, pairs: Pairs, base: int, probe: int) -> PairResult:
         with self._blaming(probe):
             try:
-                result = pairs.take(long)
+                result = pairs.take()
             except BaselineFailed as stop:
                 with self._blaming(base):
                     raise stop.failure from None
@@ -151,7 +159,11 @@ class Probes:
             self._sides.get(self._builds[index])  # so that it counts as used
             if index not in self._tasks:
                 self._tasks[index] = self._sides.task(self._task, self._builds[index])
-        return self._tasks[index][0]
+        task = self._tasks[index][0]
+        self._preloaded[index] = self._preloaded.pop(index, contextlib.ExitStack())
+        self._preloaded[index].enter_context(task.preloaded())
+        self.close(keep=MOST_ALIVE - 1)  # before their servers are let go
+        return task
 
     @contextlib.contextmanager
     def _blaming(self, index: int) -> Iterator[None]:

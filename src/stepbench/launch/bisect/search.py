@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import platform
 import shutil
@@ -42,7 +43,7 @@ class Bisection:
     builds: Sequence[Build]
     task: Task
     limit: Limit
-    seconds: float
+    seconds: float | None
     progress: Progress
 
     def run(self, resume: bool = True) -> Result:
@@ -55,8 +56,10 @@ class Bisection:
         if done := sum(map(len, record.results.values())):
             self.progress(f"resuming, with {done} earlier results; --no-resume starts again")
         metric = self.limit.spec
-        with Sides(self.task.launcher, self.progress) as sides:
-            probes = Probes(self.builds, self.task, metric, record, sides)
+        with (
+            Sides(self.task.launcher, self.progress) as sides,
+            contextlib.closing(Probes(self.builds, self.task, self.limit, record, sides)) as probes,
+        ):
             search = self._exactly if metric and metric.unit != "seconds" else self._in_pairs
             try:
                 ends, suspects = search(probes)

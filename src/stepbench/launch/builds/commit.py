@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.metadata
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -75,6 +76,10 @@ class Commit(Build):
         )
 
 
+def _test_of(spec: ModelSpec) -> object:
+    return spec.test and (spec.path, spec.test.names, repr(spec.test.variant))
+
+
 def _torch_version() -> list[str]:
     """An extension that was compiled against one torch does not load in another."""
     return [torch.version for torch in importlib.metadata.distributions(name="torch")]
@@ -84,7 +89,11 @@ def _torch_version() -> list[str]:
 class Checkout(BuildEnvironment):
     commit: Commit
     paths: PathMap
-    _has_benchmark: dict[ModelSpec, bool] = field(default_factory=dict, compare=False)
+    _has_benchmark: dict[object, bool] = field(default_factory=dict, compare=False)
+
+    def note_tests(self, specs: Iterable[ModelSpec]) -> None:
+        """Those that its pytest has listed, which then need not be sought one by one."""
+        self._has_benchmark.update((_test_of(spec), True) for spec in specs)
 
     def benchmark(self, spec: ModelSpec, launcher: Launcher) -> BuildTarget:
         """The commit's own version of it, or else the candidate's, on the commit's code."""
@@ -138,12 +147,12 @@ class Checkout(BuildEnvironment):
             return None
         if spec.test is None:
             return spec
-        if spec not in self._has_benchmark:
-            self._has_benchmark[spec] = True
+        if (test := _test_of(spec)) not in self._has_benchmark:
+            self._has_benchmark[test] = True
             # Only pytest can tell: it may be inherited, or be a plain test of the same name.
             with contextlib.suppress(CaseFailed, UsageError):
-                self._has_benchmark[spec] = launcher.ask("has_benchmark", spec=asdict(spec))
-        return spec if self._has_benchmark[spec] else None
+                self._has_benchmark[test] = launcher.ask("has_benchmark", spec=asdict(spec))
+        return spec if self._has_benchmark[test] else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,8 @@ from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE
 from stepbench.core.results.run import Outcome
-from stepbench.launch.ab.pairs import BaselineFailed, Pairs
+from stepbench.launch.ab.pair import BaselineFailed
+from stepbench.launch.ab.pairs import Pairs
 from stepbench.launch.task import Task
 from stepbench.launch.tune.bounds import Bound
 from stepbench.launch.tune.space import Move, Setting, Space
@@ -21,8 +22,8 @@ from stepbench.launch.tune.text import gain, phrase, words
 from stepbench.launch.workers.launcher import Launcher
 from stepbench.report.console import progress
 from stepbench.report.numbers import figure
-from stepbench.verdict import paired
 from stepbench.verdict.intervals import Interval
+from stepbench.verdict.paired import Allowance, SequentialTest
 
 # A smaller gain is not worth a change of setting, and would take too long to show.
 LEAST_GAIN = 0.03
@@ -136,14 +137,14 @@ class Trials:
         """An A/B run of the time per item. None if a side failed, or it gave up as its first pair showed no gain."""
         self.announce("comparing", candidate)
         title = f"A/B, {words(candidate.changes_from(baseline))} against {words(baseline.changes_from(candidate))}"
+        new, old = self.task(candidate), self.task(baseline)
         try:
-            with Pairs(self.task(candidate), self.task(baseline)) as pairs:
-                first = [pairs.take(long=False)]
-                if may_give_up and math.exp(-first[0].typical) < 1 + LEAST_GAIN:
+            with new.preloaded(), old.preloaded(), Pairs(new, old, LEAST_GAIN) as pairs:
+                first = [pairs.take()]
+                if may_give_up and math.exp(-first[0].log_ratio) < 1 + LEAST_GAIN:
                     return None
-                interval = paired.sequential(
-                    lambda long: first.pop() if first else pairs.take(long), seconds, LEAST_GAIN
-                ).interval
+                test = SequentialTest(LEAST_GAIN, Allowance(seconds))
+                interval = test.run(lambda: first.pop() if first else pairs.take())
         except (CaseFailed, BaselineFailed, UsageError) as failure:
             self._log(f"{title}: {failure}")
             return None

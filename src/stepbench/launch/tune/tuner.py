@@ -9,7 +9,6 @@ from stepbench.core.cases.budget import Budget
 from stepbench.core.results.metrics import STEPS_FOR_PERCENTILE
 from stepbench.launch import signals
 from stepbench.launch.ab import diagnostics
-from stepbench.launch.ab.pairs import Pairs
 from stepbench.launch.tune.search import Search, Step
 from stepbench.launch.tune.space import Setting
 from stepbench.launch.tune.trials import LEAST_GAIN, Trial, Trials
@@ -105,7 +104,7 @@ class Tuner:
         trials.announce("checking the output of", setting)
         candidate = setting.moved({"backend": "eager"}).at(min(setting.batch_size, self._default.batch_size))
         exact = candidate.moved({"precision": "fp32", "quantize": None})
-        answer = diagnostics.check_answer(Pairs(trials.task(candidate), trials.task(exact)))
+        answer = diagnostics.check_answer(trials.task(candidate), trials.task(exact))
         if answer.wrong:
             loss = setting.precision, setting.quantize
             trials.vetoes.append(lambda other: (other.precision, other.quantize) == loss)

@@ -19,6 +19,7 @@ from stepbench.core.messages import failures, lifetime
 from stepbench.launch.workers.child import KILL_WAIT_SECONDS
 
 POLL_SECONDS = 0.5
+INTERRUPT_SECONDS = 1.0
 OUTPUT_LINES = 40
 
 
@@ -27,7 +28,13 @@ class Worker(Protocol):
 
     def call(self, name: str, /, **arguments: Any) -> Any: ...
 
+    def send(self, name: str, /, **arguments: Any) -> None: ...
+
+    def receive(self) -> Any: ...
+
     def pause(self, paused: bool) -> None: ...
+
+    def tear_down(self) -> None: ...
 
     def close(self) -> None: ...
 
@@ -65,16 +72,72 @@ class ProcessWorker:
         self._case = case
         self._exit: int | None = None
         self._oom_kills = _oom_kills()
+        self._reply: str | None = None
+        self._owes_reply = False
+        self._unpolled = 0.0
         self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
         threading.Thread(target=self._read, args=(pipes[1],), daemon=True).start()
 
     def call(self, name: str, /, **arguments: Any) -> Any:
-        with contextlib.suppress(OSError):  # a dead worker is found out below
+        self.send(name, **arguments)
+        return self.receive()
+
+    def send(self, name: str, /, **arguments: Any) -> None:
+        self._owes_reply = name != "serve"
+        with contextlib.suppress(OSError):  # a dead worker is found out by waiting for its reply
             print(json.dumps({"call": name, "arguments": arguments}), file=self._requests, flush=True)
-        reply = json.loads(self._await())
+
+    def has_replied(self, seconds: float) -> bool:
+        """Waits for at most that long."""
+        if self._reply is None:
+            start = time.monotonic()
+            with contextlib.suppress(queue.Empty):
+                self._reply = self._replies.get(timeout=max(0.0, min(seconds, self._left)))
+            # A longer wait than was asked for is this process stopped, as by Ctrl-Z, and not the case's time.
+            waited = min(time.monotonic() - start, 2 * POLL_SECONDS)
+            self._left, self._unpolled = self._left - waited, self._unpolled + waited
+        if self._reply is not None:
+            return True
+        if self._unpolled >= POLL_SECONDS:
+            self._unpolled = 0.0
+            if self._wait(0) is not None:  # something that it started still holds the pipe
+                raise self._death()
+        if self._left <= 0:
+            raise self._hang()
+        return False
+
+    def receive(self) -> Any:
+        while not self.has_replied(POLL_SECONDS):
+            pass
+        line, self._reply = self._reply or "", None
+        if not line.endswith("\n"):
+            raise self._death()
+        self._owes_reply = False
+        reply = json.loads(line)
         if "failure" in reply:
             raise_failure(failures.decode(*reply["failure"]))
         return reply["result"]
+
+    def is_asleep(self, wholly: bool) -> bool:
+        """Whether its main thread, or each of them, is waiting for anything but a core. Linux only."""
+        tasks = Path(f"/proc/{self.pid}/task")
+        if not _sleeps(tasks / str(self.pid)):
+            return False
+        return not wholly or all(map(_sleeps, tasks.glob("*")))
+
+    def tear_down(self) -> None:
+        """Lets a test's fixtures end. A call that is still running is interrupted first, as by Ctrl-C."""
+        if self.pid is None or self._exit is not None or (self._owes_reply and sys.platform == "win32"):
+            return
+        self.pause(False)
+        if self._owes_reply:
+            self._left = INTERRUPT_SECONDS
+            lifetime.signal_process(self.pid, signal.SIGINT)
+            with contextlib.suppress(CaseFailed, UsageError):
+                self.receive()
+        if not self._owes_reply:
+            self._left = self._timeout
+            self.call("tear_down")
 
     def pause(self, paused: bool) -> None:
         """A paused worker's idle threads cannot spin on the cores that the other side is timed on."""
@@ -98,25 +161,6 @@ class ProcessWorker:
             for line in replies:
                 self._replies.put(line)
         self._replies.put("")
-
-    def _await(self) -> str:
-        while True:
-            start = time.monotonic()
-            try:
-                line = self._replies.get(timeout=max(0.0, min(POLL_SECONDS, self._left)))
-            except queue.Empty:
-                line = None
-            # A longer wait than was asked for is this process stopped, as by Ctrl-Z, and not the case's time.
-            self._left -= min(time.monotonic() - start, 2 * POLL_SECONDS)
-            if line is None:
-                if self._wait(0) is not None:  # something that it started still holds the pipe
-                    raise self._death()
-                if self._left <= 0:
-                    raise self._hang()
-                continue
-            if not line.endswith("\n"):
-                raise self._death()
-            return line
 
     def _wait(self, seconds: float) -> int | None:
         deadline = time.monotonic() + seconds
@@ -143,6 +187,12 @@ class ProcessWorker:
             time.sleep(0.2)
         reason = f"no result within {self._timeout:g} s; if it is only slow, raise --case-timeout"
         return CaseFailed("timeout", reason + _said(output), tail(self._log))
+
+
+def _sleeps(thread: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return (thread / "stat").read_bytes().rpartition(b")")[2][1:2] in (b"S", b"D")
+    return False
 
 
 def _kill_descendants(pid: int) -> None:
@@ -190,8 +240,17 @@ class InProcessWorker:
                 raise
             raise_failure(failure)
 
+    def send(self, name: str, /, **arguments: Any) -> None:
+        self._reply = self.call(name, **arguments)
+
+    def receive(self) -> Any:
+        return self._reply
+
     def pause(self, paused: bool) -> None:
         """It runs only while it is called."""
+
+    def tear_down(self) -> None:
+        self.call("tear_down")
 
     def close(self) -> None:
         from stepbench.worker.step import model_file

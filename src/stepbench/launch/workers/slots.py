@@ -6,13 +6,13 @@ The table of free slots is a folder of file locks, so a process that dies gives 
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stepbench.core.cases.case import Case
+from stepbench.core.cores import physical_cores
 from stepbench.core.messages import lifetime
 
 
@@ -35,16 +35,6 @@ class Slot:
             for path in self.tenants:
                 with path.open("a") as file:
                     print(line, file=file)
-
-
-def physical_cores() -> list[list[int]]:
-    """The CPUs that this process may use, with the hardware threads of one core kept together."""
-    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    cores: dict[str, list[int]] = {}
-    for cpu in sorted(usable):
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), []).append(cpu)
-    return list(cores.values())
 
 
 class Slots:

@@ -114,16 +114,16 @@ class Workload(BuiltModel):
         self._stale = self.changes_inputs
         return self._each_batch() if len(self.batches) > 1 else self._one_batch()
 
-    def time_steps(self, steps: int) -> float:
+    def time_steps(self, steps: int, clock: Callable[[], float] | None = None) -> float:
         """The one timing loop. Returns the steps' seconds, without those for putting changed inputs back."""
-        step, seconds = self.step, 0.0
+        step, timer, seconds = self.step, clock or self.timer, 0.0
         for span in [1] * steps if self.changes_inputs else [steps]:
             if self._stale:
                 self.refresh()
-            start = self.timer()
+            start = timer()
             for _ in range(span):
                 step()
-            seconds += self.timer() - start
+            seconds += timer() - start
         return seconds
 
     def refresh(self) -> None:

@@ -13,6 +13,7 @@ import torch
 
 from stepbench.worker.counting import counts
 from stepbench.worker.counting.counts import Counted
+from stepbench.worker.counting.memory import Storages
 from stepbench.worker.step import compiler
 from stepbench.worker.step.workload import Workload
 from stepbench.worker.timing import sampling
@@ -26,7 +27,7 @@ SETTLING_STEPS = 2
 class FirstSteps:
     workload: Workload
     take: sampling.Take
-    foreign: counts.Storages | None = None
+    foreign: Storages | None = None
     """Tensors that were there before the model. None if nothing is to be counted."""
     steps: int = 0
     first_seconds: float = 0.0

@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from stepbench.core.cases.budget import DEFAULT_ROUNDS, Budget
+from stepbench.core.cases.budget import DEFAULT_ROUNDS, Budget, long_steps
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
+from stepbench.core.messages.job import Sliced
 from stepbench.core.results import warnings as warn
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import MEMORY_METHOD, Compilation, Warmup
-from stepbench.worker import tensors
+from stepbench.worker import layout, tensors
 from stepbench.worker.checks import agreement
 from stepbench.worker.counting import memory, trace
 from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.sensors.telemetry import Monitor
 from stepbench.worker.step import compiler
 from stepbench.worker.step.workload import Workload
-from stepbench.worker.timing import description, growth, sampling
+from stepbench.worker.timing import description, growth, pinning, sampling, sliceable
 from stepbench.worker.timing.first_steps import FirstSteps
 from stepbench.worker.timing.sampler import Sampler
 
 # A heap's holes grow for a few steps, so a peak on a CPU is of this many, unless they have taken that long.
 HOST_PEAK_UPDATES, HOST_PEAK_SECONDS = 3, 2.0
+# The share of the time that threads may wait for a core before other programs are blamed.
+CROWDED = 0.25
 
 
 class BenchmarkRunner:
@@ -49,6 +54,11 @@ class BenchmarkRunner:
         steady = case.allocator == "steady" and memory.glibc() is not None
         self._peak = memory.PeakMemory()
         as_run = case if steady else replace(case, allocator="system")
+        self.pins = pinning.Pins()
+        if budget.pinned:
+            self.pins.start_helpers(case)
+        if not budget.spins:
+            pinning.stop_spinning(case)
         self.workload = Workload(spec, as_run, self.ranks.rank, device_ids)
         self._check_unprofiled()
         self._warnings = description.warnings_about(self.workload)
@@ -58,12 +68,13 @@ class BenchmarkRunner:
         self._monitor = Monitor(self.workload.device)  # now, as loading its library would let the GPU cool
         self._first = FirstSteps(self.workload, self._sampler.take)
         self._multiple = self._first.multiple
-        self._first.run()
-        if self.workload.device.type == "cpu" and budget.counts:
-            self._note_host_peak()
-        if steady:
-            memory.hold_freed_memory()
-        memory.release_freed_memory()
+        self.activity = (
+            sliceable.Activity(self.pins.count) if sliceable.is_possible(self.workload.device) else None
+        )
+        if case.backend == "eager":  # a compilation would get one core
+            self.pins.join()
+        self._take_first_steps(steady)
+        self.pins.join()
         self.warmup = self._warm_up()
         singly = self.case.latency or self.case.rules.fixed_steps
         step_seconds = self.warmup.step_seconds
@@ -91,11 +102,30 @@ class BenchmarkRunner:
             self._note_latencies()
         return self.finish(samples)
 
-    def samples(self, sizes: Sequence[int]) -> list[float]:
-        """Seconds per step of one sample of each size, back to back. The last is the size that is saved."""
+    def samples(self, size: int, count: int) -> list[float]:
+        """Seconds per step of samples that are taken back to back. Their size is the one that is saved."""
         self._check_unprofiled()
-        self.size = sizes[-1]
-        return [self._sampler.take(size) for size in sizes]
+        self.size, times = size, []
+        for _ in range(count):
+            with self.activity.watching() if self.activity else contextlib.nullcontext():
+                times.append(self._sampler.take(size))
+        return times
+
+    def sliced_sample(self, steps: int) -> Sliced:
+        return self._sampler.take_sliced(steps)
+
+    def obstacle(self, steps: int) -> str | None:
+        """To slices, going by the samples so far and by that many further steps."""
+        if self.activity is None:
+            return "is not on a CPU under Linux"
+        if found := self.activity.obstacle():
+            return found
+        tokens = len(self.workload.token_seconds)
+        reads_clock = sliceable.reads_clock(
+            self.workload.step, self._multiple * math.ceil(steps / self._multiple)
+        )
+        del self.workload.token_seconds[tokens:]
+        return "reads the clock" if reads_clock else None
 
     def finish(self, samples: list[float]) -> Measurement:
         """What the samples left behind is read first, since the later checks take steps of their own."""
@@ -112,14 +142,17 @@ class BenchmarkRunner:
             self._sampler.restart()
             sampling.collect(self._sampler.take, self._sampling_budget(), self._multiple)
             self._note_latencies()
-        self._note_leak()
-        self._check_growth(samples)
+        if not self.budget.is_repeat:
+            self._note_leak()
+            self._check_growth(samples)
         if case.backend != "eager":
             self._check_compiled(graphs)
         if case.has_ranks:
             self._note_ranks(by_rank)
         if not self.warmup.settled and not case.rules.fixed_steps:
             self._warnings.append(warn.unsettled())
+        if share := self.crowding():
+            self._warnings.append(warn.crowded(share))
         if unreadable := workload.finite.unreadable:
             self._warnings.append(warn.unreadable(sorted(unreadable)))
         return Measurement(
@@ -131,6 +164,22 @@ class BenchmarkRunner:
             replace(workload.metrics, **self._metrics, warmup=[self.warmup], process_samples=[len(samples)]),
             [*self._warnings, *workload.warnings],
         )
+
+    def _take_first_steps(self, steady: bool) -> None:
+        """A repeat has no peak to read, so it keeps the heap that its first step has made."""
+        workload = self.workload
+        if self.budget.is_repeat:
+            layout.own_pages([*workload.module.parameters(), *workload.module.buffers(), workload.batches])
+        else:
+            self._first.run()
+            if workload.device.type == "cpu" and self.budget.counts:
+                self._note_host_peak()
+        if steady:
+            memory.hold_freed_memory()
+        if self.budget.is_repeat:
+            self._first.run()
+        else:
+            memory.release_freed_memory()
 
     def _warm_up(self) -> Warmup:
         take, first = self._sampler.take, self._first
@@ -149,9 +198,13 @@ class BenchmarkRunner:
     def _sampling_budget(self) -> Budget:
         if fixed := self.case.rules.fixed_steps:
             return Budget(min_rounds=fixed[1], max_time=0)
-        return (
-            sampling.for_latency(self.budget, self.warmup.step_seconds) if self.case.latency else self.budget
-        )
+        budget, step_seconds = self.budget, self.warmup.step_seconds
+        if self.case.latency:
+            return sampling.for_latency(budget, step_seconds)
+        if budget.long:
+            rounds = math.ceil(long_steps(step_seconds) / self.size)
+            return replace(budget, min_rounds=max(budget.min_rounds or 1, rounds))
+        return budget
 
     def _check_unprofiled(self) -> None:
         if self.workload.device.type != "cpu" and trace.Profilers.used:
@@ -213,12 +266,20 @@ class BenchmarkRunner:
             self._metrics["leak_bytes_per_step"] = max(rates.values())
         self._warnings += [warn.leak(str(place), rate) for place, rate in rates.items() if rate]
 
+    def crowding(self) -> float | None:
+        """The share of the samples' time that other programs kept a thread waiting, if that was much."""
+        activity = self.activity
+        crowded = activity and activity.queued_share > CROWDED and not activity.obstacle()
+        return activity.queued_share if activity and crowded else None
+
     def _check_growth(self, samples: list[float]) -> None:
         workload, sampler, multiple = self.workload, self._sampler, self._multiple
         if self.case.rules.fixed_steps:
             return
         # Ranks must all decide alike, and they share only their times.
         count = None if self.case.has_ranks else partial(growth.values_written, workload, multiple)
+        if count and self.crowding() and count() == count():  # its times would only tell of other programs
+            return
         steps = workload.batches_run // len(workload.batches)
         growth.check(sampler.take, samples, sampler.fastest, steps, multiple, count)
 
@@ -255,7 +316,7 @@ class BenchmarkRunner:
             )
             if recompiles:
                 self._warnings.append(warn.recompiled(recompiles))
-        result = agreement.against_eager(self.workload)
+        result = agreement.Agreement() if self.budget.is_repeat else agreement.against_eager(self.workload)
         if result.problem:
             raise CaseFailed("invalid", f"{self.case.backend} does not give eager's answer: {result.problem}")
         if result.unchecked:

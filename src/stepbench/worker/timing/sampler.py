@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 import statistics
+import time
 from dataclasses import dataclass
 
 from stepbench.core.collector import collector_paused
+from stepbench.core.messages.job import Sliced
 from stepbench.worker.counting.leaks import LeakWatch
 from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.step.workload import Workload
@@ -33,22 +35,27 @@ class Sampler:
     def restart(self) -> None:
         """Forget the samples so far."""
         self.taken: list[Sample] = []
+        self.steps, self.seconds = 0, 0.0
+        """Also of the sliced samples, which are not among those `taken`."""
         self.leaks = LeakWatch(self._workload.device)
         self._workload.token_seconds.clear()
-
-    @property
-    def steps(self) -> int:
-        return sum(sample.steps for sample in self.taken)
-
-    @property
-    def seconds(self) -> float:
-        return sum(sample.steps * sample.seconds for sample in self.taken)
 
     def take(self, steps: int) -> float:
         """Seconds per step. A latency case waits for the device after each one."""
         if self._workload.case.latency:
             return statistics.fmean(self._time(1) for _ in range(steps))
         return self._time(steps)
+
+    def take_sliced(self, steps: int) -> Sliced:
+        workload, tokens = self._workload, len(self._workload.token_seconds)
+        workload.refresh()
+        with self._collector():
+            start = time.perf_counter()
+            sample = Sliced(workload.time_steps(steps, time.thread_time), start, time.perf_counter())
+        workload.check_output()
+        del workload.token_seconds[tokens:]
+        self.steps, self.seconds = self.steps + steps, self.seconds + sample.cpu_seconds
+        return sample
 
     def _time(self, steps: int) -> float:
         workload = self._workload
@@ -62,5 +69,6 @@ class Sampler:
         gathered = self._ranks.gather([seconds, first_token])
         slowest, first_token = max(gathered)
         self.taken.append(Sample(steps, slowest, first_token, [times[0] for times in gathered]))
+        self.steps, self.seconds = self.steps + steps, self.seconds + steps * slowest
         self.fastest = min(self.fastest, slowest)
         return slowest

@@ -49,7 +49,7 @@ def warm_up(take: Take, budget: Budget, skipped: Callable[[], int] = lambda: 0, 
         skips, before = skipped(), skips
         if before < skips < MOST_SKIPPED_UPDATES:
             continue
-        if budget.settled_step and times[-1] <= NEAR_SETTLED * budget.settled_step:
+        if budget.settled_step and _is_near(times, budget.settled_step):
             return Warmup(steps, spent, times[-1], settled=True)
         settled = _settled(times)
         # The first may hold one-off work of any length, such as kernel selection, so it is not charged.
@@ -58,6 +58,13 @@ def warm_up(take: Take, budget: Budget, skipped: Callable[[], int] = lambda: 0, 
             return Warmup(steps, spent, min(times[-3:]), settled)
         half_sample = steps_per_sample(2 * times[-1], budget, multiple)
         size = min(half_sample, multiple * (budget.max_warmup_steps - steps))
+
+
+def _is_near(times: list[float], settled_step: float) -> bool:
+    """The machine may be slower than it was, and then it is enough that the steps have stopped getting faster."""
+    return times[-1] <= NEAR_SETTLED * settled_step or (
+        len(times) >= 3 and NEAR_SETTLED * times[-1] >= min(times[:-1])
+    )
 
 
 def _settled(times: list[float]) -> bool:

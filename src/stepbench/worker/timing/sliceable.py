@@ -1,0 +1,130 @@
+"""Whether a step's time would stay true if its process were stopped every few milliseconds, found by measuring.
+
+What goes on while a process is stopped would be hidden: a sleep, a read, another process, and the clock.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import cProfile
+import os
+import re
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+
+from stepbench.core.timer import synchronized_timer
+from stepbench.worker.timing.pinning import TASKS
+
+# The share of the steps' time that may go to waiting.
+TOLERATED = 0.01
+# A thread is working if it runs for this share of the time.
+WORKING = 0.05
+# A shorter wait in a few of the steps may be the machine's. Slices count it either way.
+LONG_WAIT_SECONDS = 0.25
+CLOCKS = re.compile(r"\b(time\.(time|monotonic|perf_counter|clock_gettime)(_ns)?|(utc)?now)>")
+# In a step. That is enough to time it for a log, and too few to wait for a deadline.
+MOST_CLOCK_READS = 2
+
+
+def is_possible(device: torch.device) -> bool:
+    """Some sandboxes do not say what their threads did."""
+    return device.type == "cpu" and any(ran for ran, _ in _schedule().values())
+
+
+class Activity:
+    """What this process's threads did during whole steps."""
+
+    def __init__(self, cores: int) -> None:
+        self._seconds = self._waited = self._queued = self._cpu = 0.0
+        self._cores = cores
+        self._waiting_shares: list[float] = []
+        self._ran: collections.Counter[int] = collections.Counter()
+        """Nanoseconds, by thread."""
+        self._has_children = False
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        import resource
+
+        def read() -> tuple[float, ...]:
+            sleeps = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+            children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+            return time.perf_counter(), time.thread_time(), time.process_time(), sleeps, children
+
+        before, start = _schedule(), read()
+        yield
+        seconds, own, everyone, sleeps, children = (b - a for a, b in zip(start, read(), strict=True))
+        queued = 0.0
+        for thread, (ran, in_queue) in _schedule().items():
+            self._ran[thread] += ran - before.get(thread, (0, 0))[0]
+            queued += in_queue - before.get(thread, (0, 0))[1]
+        self._seconds += seconds
+        self._queued += queued / 1e9
+        self._cpu += everyone - own
+        # Time in the queue for a core is other programs', also where this thread slept until another got one.
+        waited = max(0.0, seconds - own - queued / 1e9) if sleeps else 0.0
+        self._waited += waited
+        self._waiting_shares.append(waited / seconds)
+        self._has_children |= bool(children) or has_children()
+
+    @property
+    def helpers(self) -> list[int]:
+        """The threads that worked besides this one, busiest first."""
+        working = [thread for thread, ran in self._ran.most_common() if ran > WORKING * self._seconds * 1e9]
+        return [thread for thread in working if thread != threading.get_native_id()]
+
+    @property
+    def queued_share(self) -> float:
+        """Of the time, which its threads spent waiting for a core."""
+        return min(1.0, self._queued / self._seconds) if self._seconds else 0.0
+
+    def obstacle(self) -> str | None:
+        if self._has_children:
+            return "has child processes"
+        usually = statistics.median(self._waiting_shares) > TOLERATED
+        if usually or self._waited > max(TOLERATED * self._seconds, LONG_WAIT_SECONDS):
+            return "sleeps or waits"
+        torchs = torch.get_num_threads() - 1
+        if len(self.helpers) > torchs or self._cpu > (torchs + 2 * WORKING) * self._seconds:
+            return "has threads of its own"
+        return "has more threads than cores" if len(self.helpers) >= self._cores else None
+
+
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def reads_clock(step: Callable[[], object], steps: int) -> bool:
+    """A step that works until a deadline would count the other side's slices as its own."""
+    for _ in range(steps):
+        with cProfile.Profile() as profile:
+            step()
+        reads = sum(
+            call.callcount
+            for entry in profile.getstats()
+            if entry.code is not synchronized_timer.__code__
+            for call in entry.calls or ()
+            if isinstance(call.code, str) and CLOCKS.search(call.code)
+        )
+        if reads > MOST_CLOCK_READS:
+            return True
+    return False
+
+
+def _schedule() -> dict[int, tuple[int, int]]:
+    """For each thread, its nanoseconds on a core and in the queue for one."""
+    times = {}
+    for file in TASKS.glob("*/schedstat"):
+        with contextlib.suppress(OSError, ValueError):
+            ran, queued, _ = map(int, file.read_text().split())
+            times[int(file.parent.name)] = ran, queued
+    return times
