@@ -112,6 +112,15 @@ def test_a_small_stall_shows_beside_the_other_side(threshold, uneven):
     assert stalls.are_uneven(candidate, machine, threshold) == uneven
 
 
+@pytest.mark.parametrize(
+    ("places", "period"),
+    [(range(4, 60, 10), 10), ([4, 14, 30, 44, 54], None), ([4, 14, 24], None), ([20, 50], None)],
+    ids=["regular", "irregular", "it stops", "too few to tell"],
+)
+def test_the_period_of_stalls(places, period):
+    assert stalls.period([3.0 if n in places else 1.0 for n in range(60)], [1.0] * 60) == period
+
+
 def test_operators_are_ranked_by_their_change_and_one_noisy_profile_is_ignored():
     def table(**seconds):
         return {name: {"calls": 1, "seconds": value} for name, value in seconds.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -29,17 +30,34 @@ def share_alone(samples: Sequence[float]) -> float:
 
 def are_uneven(candidate: Sequence[float], baseline: Sequence[float], threshold: float) -> bool:
     """For samples that were taken side by side."""
+    common = min(share_alone(candidate), share_alone(baseline))
+    return (
+        matters(sum(_excess(candidate, baseline).values()) / sum(candidate), threshold)
+        or common > COMMON_SHARE
+    )
+
+
+def period(candidate: Sequence[float], baseline: Sequence[float]) -> int | None:
+    """In samples, if the large stalls keep to one. Any whole number of periods then has their true share."""
+    excess = _excess(candidate, baseline)
+    large = [at for at, size in excess.items() if size > max(excess.values()) / 2]
+    gaps = {after - before for before, after in itertools.pairwise(large)}
+    if len(large) < 3 or len(gaps) > 1:
+        return None
+    gap = gaps.pop()
+    return gap if large[0] < gap and large[-1] + gap >= len(candidate) else None
+
+
+def _excess(candidate: Sequence[float], baseline: Sequence[float]) -> dict[int, float]:
+    """The time by which each stalled sample is off the usual ratio."""
     logs = [math.log(new / old) for new, old in zip(candidate, baseline, strict=True)]
     usual = statistics.median(logs)
     deviation = MAD_TO_DEVIATION * statistics.median(abs(each - usual) for each in logs)
-    excess = sum(
-        abs(new - math.exp(usual) * old)
-        for new, old, each in zip(candidate, baseline, logs, strict=True)
+    return {
+        at: abs(candidate[at] - math.exp(usual) * baseline[at])
+        for at, each in enumerate(logs)
         if abs(each - usual) > max(LEAST_GAP, DEVIATIONS * deviation)
-    )
-    return matters(excess / sum(candidate), threshold) or (
-        min(share_alone(candidate), share_alone(baseline)) > COMMON_SHARE
-    )
+    }
 
 
 def matters(share: float, threshold: float) -> bool:

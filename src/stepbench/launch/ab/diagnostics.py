@@ -18,7 +18,7 @@ from stepbench.launch.task import Task
 from stepbench.verdict import operators
 from stepbench.verdict.operators import Table
 
-PROFILE_SECONDS, STALL_PROFILE_SECONDS = 0.3, 2.0
+PROFILE_SECONDS, STALL_PROFILE_SECONDS = 0.15, 2.0
 PROFILE_TURNS = 3
 MOST_PROFILE_STEPS = 20
 FINEST_FIRST = ("fp64", "fp32", "tf32", "amp", "fp16", "amp_bf16", "bf16")
@@ -63,7 +63,7 @@ def profile(pairs: Pairs, step_seconds: float, ratio: float = 1.0) -> tuple[list
     """Short profiles, in turn if both sides are alive, so that one noisy moment cannot blame the largest operator."""
     steps = max(1, min(MOST_PROFILE_STEPS, int(PROFILE_SECONDS / step_seconds)))
     if pairs.stalls:  # each profile must meet one
-        steps = max(steps, min(LONG_STEPS, int(STALL_PROFILE_SECONDS / step_seconds)))
+        steps = pairs.period or max(steps, min(LONG_STEPS, int(STALL_PROFILE_SECONDS / step_seconds)))
     asked = {"steps": steps, "by_shape": True}
     tables: tuple[list[Table], list[Table]] = ([], [])
     try:

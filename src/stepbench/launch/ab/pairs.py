@@ -49,14 +49,19 @@ class Pairs:
     def __init__(
         self, candidate: Task, baseline: Task, threshold: float | None, whole: str | None = None
     ) -> None:
-        """Stalls are sought that matter at `threshold`, if there is one. `whole` is a reason against slices."""
-        self.tasks, self._threshold = (candidate, baseline), threshold
+        """Stalls are sought that matter at `threshold`, if there is one.
+
+        `whole` is a reason for whole steps, and equally many on each side.
+        """
+        self.tasks, self._threshold, self._equally_many = (candidate, baseline), threshold, bool(whole)
         self.processes: tuple[list[Timed], list[Timed]] = ([], [])
         self.method: Method = "sliced"
         self.why: str | None = None
         """It is not sliced."""
         self.stalls = False
         """Only long pairs give the total time."""
+        self.period: int | None = None
+        """Of the stalls, in steps, if they have one. A pair of that length is long enough."""
         self.last: Pair | None = None
         self._taken: list[PairResult] = []
         self._is_planned = self._crowded = False
@@ -106,10 +111,14 @@ class Pairs:
         if uneven:
             second, self.stalls = self._pair(long=True)
             results.append(second)
-        if self.stalls and self.last and self.method == "sliced":
-            if found := self.last.obstacle(long_steps(self.last.step_seconds)):
+        if self.stalls and (pair := self.last):
+            rounds = stalls.period(*(timed.rounds for timed in pair.timed))
+            self.period = rounds and rounds * pair.round_steps
+            if self.method == "sliced" and (
+                found := pair.obstacle(self.period or long_steps(pair.step_seconds))
+            ):
                 raise Unsliceable(found)
-            results = [replace(second, seconds=first.seconds + second.seconds)]  # the first sliced too few
+            results = [replace(second, seconds=first.seconds + second.seconds)]  # the first had few rounds
         self._is_planned = True
         return results
 
@@ -124,7 +133,7 @@ class Pairs:
         else:
             self.last = Pair(tasks)
             candidate, baseline = self._together(self.last, long, first)
-            alone = [candidate.whole] * (first and self.method == "sliced")
+            alone = [candidate.whole] * first
             self._crowded = self.last.is_crowded
         self.processes[CANDIDATE].append(candidate)
         self.processes[BASELINE].append(baseline)
@@ -138,37 +147,46 @@ class Pairs:
 
     def _together(self, pair: Pair, long: bool, first: bool) -> tuple[Timed, Timed]:
         pair.start()
-        budget, affordable = self.tasks[CANDIDATE].budget, math.ceil(SLOW_SECONDS / pair.round_seconds)
-        if self.method == "sliced":
+        budget, sliced = self.tasks[CANDIDATE].budget, self.method == "sliced"
+        affordable = math.ceil(SLOW_SECONDS / pair.round_seconds)
+        if sliced:
             pair.whole_rounds(min(PROBE_ROUNDS if first else 1, affordable))
             if first and (found := pair.obstacle(steps=1)):
                 raise Unsliceable(found)
-        done = len(pair.timed[CANDIDATE].rounds)
-        # Enough for the time that is shown, and for the stalls.
-        full = max(
+        shown = max(
             budget.min_rounds or min(DEFAULT_ROUNDS, affordable),
             math.ceil(budget.max_time / 2 / pair.round_seconds),
         )
-        in_a_row = max(full, math.ceil(long_steps(pair.step_seconds) / pair.round_steps) * long)
-        seconds = max(budget.max_time / 4, 0 if first else min(pair.start_seconds / 2, MOST_SHORT_SECONDS))
-        seconds *= 2 if self._crowded else 1
-        short = 2 * max(
-            1, round(seconds / 2 / pair.round_seconds)
-        )  # even, as steps may be of two kinds in turn
-        if self.method != "sliced":
-            pair.whole_rounds(max(in_a_row, short) - done)
-        elif not first:
-            pair.sliced_rounds(max(short, in_a_row * long))
-        else:  # only the candidate's stalls can fail it, so it takes the rest of the steps alone
-            unseen = stalls.longest_unseen(self._threshold) if self._threshold else 0
-            pair.sliced_rounds(sliced := max(short, min(unseen, in_a_row)))
-            pair.whole(CANDIDATE, max(full, in_a_row - sliced, done + 1) - done)
-            if found := pair.obstacle(steps=0, sides=[CANDIDATE]):
+        in_a_row = math.ceil(long_steps(pair.step_seconds) / pair.round_steps) if long else 0
+        rounds = self._short_rounds(pair, first)
+        if self._equally_many:
+            rounds = max(rounds, shown, in_a_row)
+        elif first and self._threshold:
+            rounds = max(rounds, min(stalls.longest_unseen(self._threshold), in_a_row))
+        elif long and self.period:
+            whole_periods = math.lcm(self.period, pair.round_steps) // pair.round_steps
+            rounds = min(in_a_row, whole_periods * math.ceil(rounds / whole_periods))
+        else:
+            rounds = max(rounds, in_a_row)
+        probed = len(pair.timed[CANDIDATE].rounds)
+        pair.sliced_rounds(rounds) if sliced else pair.whole_rounds(rounds)
+        # Only the candidate's time is shown, and only its stalls can fail it, so it takes the rest alone.
+        if first and (rest := max(shown - probed - rounds * (not sliced), in_a_row - probed - rounds)) > 0:
+            pair.whole(CANDIDATE, rest)
+            if sliced and (found := pair.obstacle(steps=0, sides=[CANDIDATE])):
                 raise Unsliceable(found)
         pair.finish()
         if any(warning.kind == "near-oom" for timed in pair.timed for warning in timed.measurement.warnings):
             raise CaseFailed("oom", NO_ROOM)
         return pair.timed
+
+    def _short_rounds(self, pair: Pair, first: bool) -> int:
+        """An even number, as steps may be of two kinds in turn. Noise that slices do not cancel needs more."""
+        noisy = self._crowded or (self.method != "sliced" and self.tasks[CANDIDATE].case.device_type == "cpu")
+        seconds = self.tasks[CANDIDATE].budget.max_time / (2 if noisy else 4)
+        if not first:
+            seconds = max(seconds, min(pair.start_seconds / 2, MOST_SHORT_SECONDS))
+        return 2 * max(1, round(seconds / 2 / pair.round_seconds))
 
     def _task(self, side: int) -> Task:
         """A later process need not find the step time again, nor count or check."""

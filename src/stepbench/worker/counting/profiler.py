@@ -13,6 +13,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.profiler import ProfilerActivity
 
+from stepbench.core.collector import collector_paused
 from stepbench.worker.counting import counts, flops
 from stepbench.worker.counting.trace import SCOPE, profiling
 from stepbench.worker.step.workload import Workload
@@ -20,6 +21,8 @@ from stepbench.worker.step.workload import Workload
 PYTHON = "(outside operators)"
 OWN = "(its own operators)"
 MARK = f"{SCOPE}::"
+Call = tuple[str, Any, float]
+"""An operator, the shapes of its inputs, and its own microseconds."""
 
 
 def device_activities(device: torch.device) -> list[ProfilerActivity]:
@@ -76,17 +79,13 @@ def operators(
         elapsed = workload.time_steps(steps)
     if trace:
         profile.export_chrome_trace(trace)
-    # A kernel is listed on its own and again under the operator that launched it; keep the operator.
-    events = [
-        e for e in profile.events() if e.device_type.name == "CPU" and e.key.partition("::")[0] != SCOPE
-    ]
-    use_device = any(event.self_device_time_total for event in events)
-    totals: dict[str, list[float]] = defaultdict(list)
-    for event in events:
-        shapes = event.input_shapes if by_shape else ()
-        totals[counts.label(event.key, shapes)].append(
-            event.self_device_time_total if use_device else event.self_cpu_time_total
-        )
+    with collector_paused():
+        calls = _device_calls(profile) if len(activities) > 1 else []
+        use_device = any(micros for _, _, micros in calls)
+        totals: dict[str, list[float]] = defaultdict(list)
+        for name, shapes, micros in calls if use_device else _host_calls(profile):
+            if name.partition("::")[0] != SCOPE:
+                totals[counts.label(name, shapes if by_shape else ())].append(micros)
     table = {
         name: {"calls": len(micros) / steps, "seconds": max(0, sum(micros)) / 1e6 / steps}
         for name, micros in totals.items()
@@ -95,6 +94,33 @@ def operators(
     table[PYTHON] = {"calls": 0, "seconds": max(0.0, rest)}
     host_only = workload.device.type != "cpu" and not use_device
     return {name: row | {"host_only": host_only} for name, row in table.items()}
+
+
+def _device_calls(profile: Any) -> list[Call]:
+    """A kernel is listed on its own and again under the operator that launched it; this keeps the operator."""
+    events = [event for event in profile.events() if event.device_type.name == "CPU"]
+    return [(event.key, event.input_shapes, event.self_device_time_total) for event in events]
+
+
+def _host_calls(profile: Any) -> list[Call]:
+    """As torch's `events` gives them, which takes ten times as long. An overload that only passes a call on is one."""
+    events = [e for e in profile.profiler.kineto_results.events() if e.device_type().name == "CPU"]
+    spans = [
+        (e.start_thread_id(), e.start_ns(), -e.end_ns(), n) for n, e in enumerate(events) if not e.is_async()
+    ]
+    calls: list[list[Any]] = []
+    around: list[tuple[int, int, list[Any]]] = []
+    for thread, start, minus_end, number in sorted(spans):
+        while around and (around[-1][0] != thread or around[-1][1] < -minus_end or around[-1][1] <= start):
+            around.pop()
+        name, micros = events[number].name(), (-minus_end - start) / 1e3
+        outer = around[-1][2] if around else None
+        if not (outer and outer[0] == name):
+            calls.append([name, events[number].shapes(), micros])
+            if outer:
+                outer[2] -= micros
+            around.append((thread, -minus_end, calls[-1]))
+    return [(name, shapes, micros) for name, shapes, micros in calls]
 
 
 def phases(workload: Workload, steps: int) -> dict[str, float]:
