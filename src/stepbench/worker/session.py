@@ -117,10 +117,10 @@ class Session:
         return self.bench.obstacle(steps)
 
     def is_crowded(self) -> bool:
-        return bool(self.bench.crowding())
+        return bool(self.bench.crowding() and self.bench.activity and self.bench.activity.helpers)
 
     def stop_spinning(self) -> None:
-        pinning.stop_spinning(self.bench.case)
+        self.bench.stop_spinning(self.bench.case)
 
     def cores(self) -> list[int]:
         assert self.bench.activity

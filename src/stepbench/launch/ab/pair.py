@@ -64,7 +64,6 @@ class Pair(contextlib.ExitStack):
         self.tasks, self.timed = tasks, (Timed(), Timed())
         self._workers: dict[int, Worker] = {}
         self.is_crowded = False
-        """Other programs take turns with its threads. One that spun on another would then time those programs."""
 
     def start(self) -> None:
         began, ready, order = time.monotonic(), {}, either_order()
@@ -121,14 +120,17 @@ class Pair(contextlib.ExitStack):
     def sliced_rounds(self, rounds: int) -> None:
         """In place of the rounds so far. Both sides get the same cores, as each core has noise of its own."""
         cores = max((self.call(side, "cores") for side in either_order()), key=len)
-        self.is_crowded = len(cores) > 1 and any(self.call(side, "is_crowded") for side in SIDES)
         for side in either_order():
-            if self.is_crowded and self.tasks[side].budget.spins:
-                self.call(side, "stop_spinning")
             self.timed[side].rounds = []
             self.call(side, "pin_threads", cores=cores)
         for _ in range(rounds):
             self._sliced_round(len(cores))
+
+    def yield_to_others(self) -> None:
+        """Where other programs take turns with its threads, one that spun on another would time those programs."""
+        self.is_crowded = any(self.call(side, "is_crowded") for side in SIDES)
+        for side in SIDES if self.is_crowded else ():
+            self.call(side, "stop_spinning")
 
     def obstacle(self, steps: int, sides: Sequence[int] = SIDES) -> str | None:
         """Why slices would not give the true time."""

@@ -92,6 +92,7 @@ class Pairs:
                     raise
                 self.method, self.why = "alternated", crowded
             except Unsliceable as found:
+                self._crowded = bool(self.last and self.last.is_crowded)
                 self.method, self.why = "interleaved", str(found)
         return self._taken.pop(0)
 
@@ -149,9 +150,11 @@ class Pairs:
         pair.start()
         budget, sliced = self.tasks[CANDIDATE].budget, self.method == "sliced"
         affordable = math.ceil(SLOW_SECONDS / pair.round_seconds)
-        if sliced:
-            pair.whole_rounds(min(PROBE_ROUNDS if first else 1, affordable))
-            if first and (found := pair.obstacle(steps=1)):
+        pair.whole_rounds(1)
+        pair.yield_to_others()
+        if sliced and first:
+            pair.whole_rounds(min(PROBE_ROUNDS, affordable) - 1)
+            if found := pair.obstacle(steps=1):
                 raise Unsliceable(found)
         shown = max(
             budget.min_rounds or min(DEFAULT_ROUNDS, affordable),
@@ -168,10 +171,10 @@ class Pairs:
             rounds = min(in_a_row, whole_periods * math.ceil(rounds / whole_periods))
         else:
             rounds = max(rounds, in_a_row)
-        probed = len(pair.timed[CANDIDATE].rounds)
-        pair.sliced_rounds(rounds) if sliced else pair.whole_rounds(rounds)
+        probed = len(pair.timed[CANDIDATE].rounds) if sliced else 0
+        pair.sliced_rounds(rounds) if sliced else pair.whole_rounds(rounds - 1)
         # Only the candidate's time is shown, and only its stalls can fail it, so it takes the rest alone.
-        if first and (rest := max(shown - probed - rounds * (not sliced), in_a_row - probed - rounds)) > 0:
+        if first and (rest := max(shown - (probed or rounds), in_a_row - probed - rounds)) > 0:
             pair.whole(CANDIDATE, rest)
             if sliced and (found := pair.obstacle(steps=0, sides=[CANDIDATE])):
                 raise Unsliceable(found)
@@ -191,8 +194,7 @@ class Pairs:
     def _task(self, side: int) -> Task:
         """A later process need not find the step time again, nor count or check."""
         task, earlier = self.tasks[side], [process.measurement.median for process in self.processes[side]]
-        sliced = self.method == "sliced"
-        budget = replace(task.budget, pinned=sliced, spins=not (sliced and self._crowded))
+        budget = replace(task.budget, pinned=self.method == "sliced", spins=not self._crowded)
         if earlier:
             budget = replace(budget, settled_step=statistics.median_low(earlier), counts=False)
         return replace(task, budget=budget)

@@ -31,8 +31,6 @@ from stepbench.worker.timing.sampler import Sampler
 
 # A heap's holes grow for a few steps, so a peak on a CPU is of this many, unless they have taken that long.
 HOST_PEAK_UPDATES, HOST_PEAK_SECONDS = 3, 2.0
-# The share of the time that threads may wait for a core before other programs are blamed.
-CROWDED = 0.25
 
 
 class BenchmarkRunner:
@@ -57,8 +55,9 @@ class BenchmarkRunner:
         self.pins = pinning.Pins()
         if budget.pinned:
             self.pins.start_helpers(case)
+        self.activity = sliceable.Activity(self.pins.count) if sliceable.is_possible(case) else None
         if not budget.spins:
-            pinning.stop_spinning(case)
+            self.stop_spinning(case)
         self.workload = Workload(spec, as_run, self.ranks.rank, device_ids)
         self._check_unprofiled()
         self._warnings = description.warnings_about(self.workload)
@@ -68,9 +67,6 @@ class BenchmarkRunner:
         self._monitor = Monitor(self.workload.device)  # now, as loading its library would let the GPU cool
         self._first = FirstSteps(self.workload, self._sampler.take)
         self._multiple = self._first.multiple
-        self.activity = (
-            sliceable.Activity(self.pins.count) if sliceable.is_possible(self.workload.device) else None
-        )
         if case.backend == "eager":  # a compilation would get one core
             self.pins.join()
         self._take_first_steps(steady)
@@ -126,6 +122,14 @@ class BenchmarkRunner:
         )
         del self.workload.token_seconds[tokens:]
         return "reads the clock" if reads_clock else None
+
+    def crowding(self) -> float | None:
+        return self.activity.crowding if self.activity else None
+
+    def stop_spinning(self, case: Case) -> None:
+        if self.activity and self.activity.spins:
+            self.activity.spins = False
+            pinning.stop_spinning(case)
 
     def finish(self, samples: list[float]) -> Measurement:
         """What the samples left behind is read first, since the later checks take steps of their own."""
@@ -265,12 +269,6 @@ class BenchmarkRunner:
         if rates := sampler.leaks.growth(self.workload, self.ranks, sampler.steps, sampler.seconds):
             self._metrics["leak_bytes_per_step"] = max(rates.values())
         self._warnings += [warn.leak(str(place), rate) for place, rate in rates.items() if rate]
-
-    def crowding(self) -> float | None:
-        """The share of the samples' time that other programs kept a thread waiting, if that was much."""
-        activity = self.activity
-        crowded = activity and activity.queued_share > CROWDED and not activity.obstacle()
-        return activity.queued_share if activity and crowded else None
 
     def _check_growth(self, samples: list[float]) -> None:
         workload, sampler, multiple = self.workload, self._sampler, self._multiple

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+from stepbench.core.cases.case import Case
 from stepbench.core.timer import synchronized_timer
 from stepbench.worker.timing.pinning import TASKS
 
@@ -24,6 +25,8 @@ from stepbench.worker.timing.pinning import TASKS
 TOLERATED = 0.01
 # A thread is working if it runs for this share of the time.
 WORKING = 0.05
+# Other programs are in the way if threads wait for a core for this share of the time.
+CROWDED = 0.25
 # A shorter wait in a few of the steps may be the machine's. Slices count it either way.
 LONG_WAIT_SECONDS = 0.25
 CLOCKS = re.compile(r"\b(time\.(time|monotonic|perf_counter|clock_gettime)(_ns)?|(utc)?now)>")
@@ -31,9 +34,9 @@ CLOCKS = re.compile(r"\b(time\.(time|monotonic|perf_counter|clock_gettime)(_ns)?
 MOST_CLOCK_READS = 2
 
 
-def is_possible(device: torch.device) -> bool:
+def is_possible(case: Case) -> bool:
     """Some sandboxes do not say what their threads did."""
-    return device.type == "cpu" and any(ran for ran, _ in _schedule().values())
+    return case.device_type == "cpu" and any(ran for ran, _ in _schedule().values())
 
 
 class Activity:
@@ -46,6 +49,7 @@ class Activity:
         self._ran: collections.Counter[int] = collections.Counter()
         """Nanoseconds, by thread."""
         self._has_children = False
+        self.spins = True
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -66,8 +70,9 @@ class Activity:
         self._seconds += seconds
         self._queued += queued / 1e9
         self._cpu += everyone - own
-        # Time in the queue for a core is other programs', also where this thread slept until another got one.
-        waited = max(0.0, seconds - own - queued / 1e9) if sleeps else 0.0
+        # This thread also sleeps while another has no core. Unless they spin, one that works is no wait either.
+        busy = own if self.spins and queued / 1e9 < CROWDED * seconds else everyone
+        waited = max(0.0, seconds - busy - queued / 1e9) if sleeps else 0.0
         self._waited += waited
         self._waiting_shares.append(waited / seconds)
         self._has_children |= bool(children) or has_children()
@@ -79,16 +84,19 @@ class Activity:
         return [thread for thread in working if thread != threading.get_native_id()]
 
     @property
-    def queued_share(self) -> float:
-        """Of the time, which its threads spent waiting for a core."""
-        return min(1.0, self._queued / self._seconds) if self._seconds else 0.0
+    def crowding(self) -> float | None:
+        """The share of the time that other programs kept a thread waiting for a core, if that was much."""
+        crowded = self._queued > CROWDED * self._seconds and not self._competition()
+        return min(1.0, self._queued / self._seconds) if crowded else None
 
     def obstacle(self) -> str | None:
+        usually = statistics.median(self._waiting_shares) > TOLERATED
+        waits = usually or self._waited > max(TOLERATED * self._seconds, LONG_WAIT_SECONDS)
+        return self._competition() or ("sleeps or waits" if waits else None)
+
+    def _competition(self) -> str | None:
         if self._has_children:
             return "has child processes"
-        usually = statistics.median(self._waiting_shares) > TOLERATED
-        if usually or self._waited > max(TOLERATED * self._seconds, LONG_WAIT_SECONDS):
-            return "sleeps or waits"
         torchs = torch.get_num_threads() - 1
         if len(self.helpers) > torchs or self._cpu > (torchs + 2 * WORKING) * self._seconds:
             return "has threads of its own"
