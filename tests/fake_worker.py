@@ -58,6 +58,9 @@ class FakeWorker:
     def pause(self, paused):
         pass
 
+    def stop(self):
+        pass
+
     def tear_down(self):
         pass
 

@@ -98,7 +98,7 @@ def test_the_counts_and_the_answer_take_one_process_each():
     started = []
     theirs._new_worker = lambda case, *_: started.append(case) or FakeWorker(theirs)
     assert compare(ours, theirs).comparison.verdict == "slower"
-    assert [each["job"]["budget"]["counts"] for each in calls(theirs, "prepare")] == [
+    assert [each["job"]["budget"]["counts"] for each in calls(ours, "prepare")] == [
         True,
         False,
         False,

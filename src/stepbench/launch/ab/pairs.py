@@ -195,6 +195,8 @@ class Pairs:
         """A later process need not find the step time again, nor count or check."""
         task, earlier = self.tasks[side], [process.measurement.median for process in self.processes[side]]
         budget = replace(task.budget, pinned=self.method == "sliced", spins=not self._crowded)
+        if side == BASELINE and not self._equally_many:  # its peak and latencies are not shown
+            budget = replace(budget, counts=False)
         if earlier:
             budget = replace(budget, settled_step=statistics.median_low(earlier), counts=False)
         return replace(task, budget=budget)

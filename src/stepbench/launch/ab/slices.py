@@ -13,8 +13,8 @@ from stepbench.core import wire
 from stepbench.core.messages.job import Sliced
 from stepbench.launch.workers.process import ProcessWorker
 
-# For one thread, and for several that spin, which take longer to stop and to wake.
-SLICE_SECONDS = 0.003, 0.010
+# A slice has a part for each thread, as more of them take longer to stop and to wake.
+SLICE_SECONDS, THREAD_SECONDS, LONGEST_SECONDS = 0.002, 0.001, 0.02
 # Slices vary by this much, so that no rhythm of the code's or the kernel's can keep in step with them.
 JITTER = 0.3
 
@@ -25,7 +25,7 @@ class SlicedSample:
     def __init__(self, worker: ProcessWorker, steps: int, threads: int, spins: bool) -> None:
         """Where threads do not spin, one that sleeps while another works is only waiting for it."""
         self._worker, self._steps, self._spins = worker, steps, spins
-        self._length = SLICE_SECONDS[threads > 1 and spins]
+        self._length = min(LONGEST_SECONDS, SLICE_SECONDS + threads * THREAD_SECONDS)
         self._asleep: list[tuple[float, float]] = []
         worker.send("sliced_sample", steps=steps)
 
@@ -42,12 +42,12 @@ class SlicedSample:
                 return self._result()
             end = time.perf_counter()
             if not worker.is_asleep(wholly=not self._spins):
-                worker.pause(True)
+                worker.stop()
                 return None
             self._asleep.append((start, end))
 
     def _result(self) -> float:
-        self._worker.pause(True)
+        self._worker.stop()
         sample = wire.from_json(Sliced, self._worker.receive())
         return (sample.cpu_seconds + _within(self._asleep, sample)) / self._steps
 

@@ -21,6 +21,8 @@ from stepbench.launch.workers.child import KILL_WAIT_SECONDS
 POLL_SECONDS = 0.5
 INTERRUPT_SECONDS = 1.0
 OUTPUT_LINES = 40
+ASLEEP = (b"S", b"D")
+STOP_LOOKS, STOP_SECONDS = 100, 1e-5
 
 
 class Worker(Protocol):
@@ -120,10 +122,18 @@ class ProcessWorker:
 
     def is_asleep(self, wholly: bool) -> bool:
         """Whether its main thread, or each of them, is waiting for anything but a core. Linux only."""
-        tasks = Path(f"/proc/{self.pid}/task")
-        if not _sleeps(tasks / str(self.pid)):
+        if _state(self.pid, self.pid) not in ASLEEP:
             return False
-        return not wholly or all(map(_sleeps, tasks.glob("*")))
+        threads = Path(f"/proc/{self.pid}/task").glob("*") if wholly else ()
+        return all(_state(self.pid, thread.name) in ASLEEP for thread in threads)
+
+    def stop(self) -> None:
+        """Waits until it has. Its main thread needs a core for that, and until then the others go on. Linux only."""
+        self.pause(True)
+        for _ in range(STOP_LOOKS):
+            if _state(self.pid, self.pid) != b"R":
+                return
+            time.sleep(STOP_SECONDS)
 
     def tear_down(self) -> None:
         """Lets a test's fixtures end. A call that is still running is interrupted first, as by Ctrl-C."""
@@ -189,10 +199,10 @@ class ProcessWorker:
         return CaseFailed("timeout", reason + _said(output), tail(self._log))
 
 
-def _sleeps(thread: Path) -> bool:
-    with contextlib.suppress(OSError):
-        return (thread / "stat").read_bytes().rpartition(b")")[2][1:2] in (b"S", b"D")
-    return False
+def _state(pid: int | None, thread: int | str | None) -> bytes:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{thread}/stat", "rb", 0) as stat:  # noqa: PTH123
+        return stat.read().rpartition(b")")[2][1:2]
+    return b""
 
 
 def _kill_descendants(pid: int) -> None:
