@@ -51,7 +51,7 @@ class Comparison:
     statistic: str = "median"
     """Of the times that are shown. It is `mean` where steps stall."""
     steps_in_a_row: int | None = None
-    """The most that one process timed on each side. A rarer stall can be missed."""
+    """The most that one of the candidate's processes timed. A rarer stall can be missed."""
     remedy: str | None = None
     """What would settle an `unsure`."""
     outputs_compared: bool | None = None

@@ -142,8 +142,9 @@ class ProcessWorker:
         self.pause(False)
         if self._owes_reply:
             self._left = INTERRUPT_SECONDS
-            lifetime.signal_process(self.pid, signal.SIGINT)
             with contextlib.suppress(CaseFailed, UsageError):
+                if not self.has_replied(0):
+                    lifetime.signal_process(self.pid, signal.SIGINT)
                 self.receive()
         if not self._owes_reply:
             self._left = self._timeout
