@@ -46,7 +46,7 @@ _NAMED_ADDRESS = re.compile(
 _NO_NAME = re.compile(r".?|localhost|\d+|<\w+>")
 _PLAIN_WORD = re.compile(r"[^\W_]+|$")
 _COMPARISON_PROSE = {field.name for field in fields(Comparison)} - {
-    *("verdict", "method", "statistic", "operators", "baseline_samples")
+    *("verdict", "method", "statistic", "operators", "causes", "baseline_samples")
 }
 # Searching takes half a second a megabyte, and nobody reads more than this of one reason.
 LONGEST_PROSE = 2_000
@@ -174,6 +174,10 @@ def _hiding(labels: dict[str, str]) -> Hide:
 def _comparison(comparison: Comparison | None, prose: Hide) -> Comparison | None:
     if comparison is None:
         return None
+    if comparison.causes:
+        comparison = replace(
+            comparison, causes=[_changed(c, prose, "what", "file") for c in comparison.causes]
+        )
     return _changed(comparison, prose, *_COMPARISON_PROSE)
 
 

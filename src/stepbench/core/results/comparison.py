@@ -22,6 +22,25 @@ class OperatorChange(TypedDict):
 
 
 @dataclass(frozen=True)
+class Cause:
+    """A line of the user's code that accounts for part of a rise, or else a module and an operator."""
+
+    metric: str
+    """As `--gate` names it."""
+    what: str
+    """Such as `aten::copy_ 24 -> 48 calls`."""
+    rise: float | None = None
+    """Per step, in the metric's unit. A wait's seconds can be unknown."""
+    share: float | None = None
+    """Of the metric's whole rise."""
+    file: str | None = None
+    """The candidate's, from the top of its repository."""
+    line: int | None = None
+    touched: bool = False
+    """The baseline has no such statement."""
+
+
+@dataclass(frozen=True)
 class Comparison:
     verdict: Verdict
     ratio: float | None = None
@@ -40,6 +59,8 @@ class Comparison:
     """Why the gate failed this case."""
     operators: list[OperatorChange] = field(default_factory=list)
     """For a slower case, the operators that account for the change, largest first."""
+    causes: list[Cause] = field(default_factory=list)
+    """For a slower case or a count past its gate, largest first within each metric."""
     environment: list[str] = field(default_factory=list)
     """The environment fields that differ, such as `torch 2.13.0 -> 2.14.1`."""
     counts: list[str] = field(default_factory=list)

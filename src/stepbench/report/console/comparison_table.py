@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.run import Outcome
-from stepbench.report import blocks
+from stepbench.report import blocks, causes
 from stepbench.report.console.results_table import HEADLINES
 from stepbench.report.grouping import grouped
 from stepbench.report.numbers import UNKNOWN, change, counted, duration
@@ -41,7 +41,8 @@ def comparison(
     for outcome, case in detailed:
         if case.counts:
             parts.append([f"counts that moved in {outcome.name}:", *(f"  {line}" for line in case.counts)])
-        if case.operators:
+        parts += causes.tables(case.causes, outcome.name)
+        if case.operators and (verbose or not case.causes):
             parts.append(_operators(outcome.name, case))
     failed = [
         *((outcome.name, case) for outcome, case in compared),
@@ -124,4 +125,4 @@ def _operators(name: str, case: Comparison) -> Table:
         for row in case.operators
     ]
     headers = ("operator", ">calls", ">before", ">after", ">change")
-    return Table(headers, rows, title=f"where the time went in {name}, per step:")
+    return Table(headers, rows, title=f"the operators that grew in {name}, per step:")
