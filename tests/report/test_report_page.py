@@ -1,10 +1,13 @@
 """The HTML page in a real browser, at the width of a desktop and of a phone."""
 
+from dataclasses import asdict
+
 import pytest
 from history_samples import commit_of, eventful_history, generation, label_of
 from report_browser import DESKTOP, PHONE, chromium
 
 from report_samples import card_folder, result, run_command, saved_run
+from stepbench.core.results.comparison import Cause
 
 pytestmark = pytest.mark.slow
 MARKUP = "</script><script>document.title='run'</script><img src=x><a href='x'>%{x}$x$"
@@ -137,6 +140,38 @@ def test_one_run_with_verdicts_and_scaling(tmp_path, show):
     assert len(page.rows("results")) == 32
     page.choose(model="model07")
     assert (page.bar_names("overview"), page.texts("#scaling p")) == (["model07"], [NO_MATCH])
+
+
+def test_a_verdicts_lines_come_first_and_its_operators_after(tmp_path, show):
+    copy = {"name": "aten::copy_", "calls_before": 24, "calls_after": 48}
+    operators = [copy | {"seconds_before": 0.02, "seconds_after": 0.042}]
+    causes = [
+        Cause("time", "aten::copy_ 24 -> 48 calls", 0.022, 0.55, "layers.py", 41, touched=True),
+        Cause("time", MARKUP, 0.01, 0.25, "<b>.py", 7),
+        Cause("waits", "aten::item", 2, 1.0, "loss.py", 9),
+    ]
+    slower = {"verdict": "slower", "ratio": 1.4, "operators": operators}
+    judged = {
+        "steady": {"verdict": "same", "ratio": 1.0},
+        "older": slower,
+        "named": slower | {"causes": list(map(asdict, causes)), "failures": ["too slow"]},
+    }
+    saved_run(tmp_path / "run.json", [result(model, info={"comparison": c}) for model, c in judged.items()])
+    page = show(PHONE)
+    assert page.texts("h2")[:2] == ["Causes", "Verdicts"]
+    assert page.texts("#causes h3") == [
+        "test_train[named-cuda-fp32]: slower, FAILED, time +40.0%",
+        "test_train[older-cuda-fp32]: slower, time +40.0%",
+    ]
+    assert page.rows("causes") == [
+        ["layers.py:41", "+22.0 ms", "aten::copy_ 24 -> 48 calls", "changed"],
+        ["<b>.py:7", "+10.0 ms", MARKUP, ""],
+        ["loss.py:9", "+2", "aten::item"],
+        *[["aten::copy_", "24 -> 48", "20.0 ms", "42.0 ms", "+22.0 ms"]] * 2,
+    ]
+    assert "80%" in page.texts("#causes .part p")[0]
+    run_command(tmp_path / "run.json", "-o", tmp_path / "out.md")
+    assert "| layers.py:41 | +22.0 ms |" in (tmp_path / "out.md").read_text()
 
 
 def test_names_stay_text(tmp_path, show):

@@ -22,6 +22,7 @@ TERMINAL_ORDER = (
     "failed",
     "score",
     "verdicts",
+    "causes",
     "history",
     "pair",
 )

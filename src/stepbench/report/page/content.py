@@ -38,9 +38,9 @@ from stepbench.store.sources import Sources
 Question = Literal["run", "pair", "history", "devices"]
 # The sections that answer each question. The others follow in their usual order.
 OPENINGS: dict[Question, tuple[str, ...]] = {
-    "run": ("verdicts", "failed", "overview", "generation"),
-    "pair": ("pair", "verdicts", "failed"),
-    "history": ("history", "verdicts", "pair"),
+    "run": ("causes", "verdicts", "failed", "overview", "generation"),
+    "pair": ("causes", "pair", "verdicts", "failed"),
+    "history": ("history", "causes", "verdicts", "pair"),
     "devices": ("score", "pair", "ranking"),
 }
 # The model that most readers know the speed of.
@@ -57,6 +57,7 @@ NOTES = {
     f"time over the first's. {WHISKERS}",
     "overview": f"Models do different work, so these are not rankings. {WHISKERS}",
     "gain": "The time in fp32 over the time in the reduced precision, on one device in one run.",
+    "causes": "The lines of your code behind a slower case or a count past its gate, and the operators that grew.",
     "verdicts": "As saved with the run.",
 }
 NEWEST_ONLY = " A machine with several runs is shown by its newest result for each case."
@@ -161,6 +162,7 @@ class Report:
         sections: list[tuple[str, str, list[Card], Sequence[str]]] = [
             ("score", "Overall score", score_cards(rows), ["model"]),
             ("pair", "Side by side", pairs, []),
+            ("causes", "Causes", listings.cause_cards(self._last_runs()), FILTERS),
             ("verdicts", "Verdicts", listings.verdict_cards(self._last_runs()), FILTERS),
             ("overview", "By model", overview_cards(self._unranked()), []),
             (

@@ -9,8 +9,8 @@ from stepbench.core.results.comparison import VERDICTS, Comparison
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.run import FAILED_STATUSES
-from stepbench.report import numbers
-from stepbench.report.console.comparison_table import interval
+from stepbench.report import causes, numbers
+from stepbench.report.console.comparison_table import _operators, interval
 from stepbench.report.grouping import grouped
 from stepbench.report.page import phrases
 from stepbench.report.page.cards import BLUE, GREY, ORANGE, VERMILION, Bar, Bars, Card, Part
@@ -108,16 +108,14 @@ def _hardware(machine: Environment, rows: list[Row]) -> list[str]:
 
 COLOURS = {"slower": VERMILION, "faster": BLUE, "unsure": ORANGE}
 AXIS = "change in time per step, % (left is faster)"
-WHOLE_RUN = "the run as a whole"
+WHOLE_RUN, THIS_CASE = "the run as a whole", "this case"
 
 
 def verdict_cards(sources: Sequence[Source]) -> list[Card]:
     cards = []
     for source in sorted(sources, key=lambda source: -source.position):
-        compared = [(case.name, case.comparison) for case in source.run.outcomes if case.comparison]
-        if not compared:
+        if not (compared := _compared(source)):
             continue
-        compared.sort(key=lambda pair: _order(pair[1]))
         baselines = ", ".join(dict.fromkeys(c.baseline for _, c in compared if c.baseline)) or "its baseline"
         compared[:0] = [(WHOLE_RUN, source.run.overall)] if source.run.overall else []
         points = [_point(name, c, c.ratio) for name, c in compared if c.ratio and c.verdict != "incomparable"]
@@ -126,6 +124,24 @@ def verdict_cards(sources: Sequence[Source]) -> list[Card]:
             Card(f"{source.label} against {baselines}", [*parts, _verdict_table(compared)], wide=True)
         )
     return cards
+
+
+def cause_cards(sources: Sequence[Source]) -> list[Card]:
+    """For each case that has any: its lines, and then its operators."""
+    cards = []
+    for source in sorted(sources, key=lambda source: -source.position):
+        for name, case in _compared(source):
+            tables = [*causes.tables(case.causes, THIS_CASE), _operators(THIS_CASE, case)]
+            parts: list[Part] = [table for table in tables if table.rows]
+            title = name + f" in {source.label}" * (len(sources) > 1) + f": {_verdict(case)}"
+            title += f", time {numbers.change(case.ratio)}" * (case.verdict == "slower" and bool(case.ratio))
+            cards += [Card(title, parts, wide=True)] if parts else []
+    return cards
+
+
+def _compared(source: Source) -> list[tuple[str, Comparison]]:
+    compared = [(case.name, case.comparison) for case in source.run.outcomes if case.comparison]
+    return sorted(compared, key=lambda pair: _order(pair[1]))
 
 
 def _order(comparison: Comparison) -> tuple[bool, int, float]:
