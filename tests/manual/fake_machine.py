@@ -25,5 +25,5 @@ def info(case):
 
 fake = FakeLauncher(info=info, diagnose=diagnose, describe=lambda spec: spec)
 fake.answers["environment"]["devices"].append({"device": "cuda:0", "name": fake.card})
-Launcher.start = lambda self: None
+Launcher.forks = property(lambda self: False, lambda self, asked: None)
 Launcher._new_worker = lambda self, *_: FakeWorker(fake)
