@@ -38,7 +38,8 @@ def test_markdown_shows_any_name_as_it_is(name):
     tokens = MarkdownIt("gfm-like", {"linkify": False}).parse(f"| a |\n| - |\n| {escape.markdown(name)} |")
     _, cell = (token for token in tokens if token.type == "inline")
     assert {child.type for child in cell.children} <= {"text"}
-    assert "".join(child.content for child in cell.children) == escape.one_line(name).strip()
+    shown = "".join(child.content for child in cell.children)
+    assert shown.replace("\u200b", "") == escape.one_line(name).strip().replace("\u200b", "")
 
 
 @SEEDED

@@ -11,7 +11,10 @@ from stepbench.core.secrets import without_secrets
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Brackets make a link only before `(`, `[` or `:`, and `_` is emphasis only at the edge of a word.
-_MARKUP = re.compile(r"[\\`*|~$]|(?<=\])[(\[:]|:(?=//)|(?<![^\W_])_|_(?![^\W_])|^#")
+_MARKUP = re.compile(r"[\\`*|~$]|(?<=\])[(\[:]|:(?=//)|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])|^#")
+# GitHub finds mentions, issues' numbers and emoji after it has read the Markdown, so no backslash stops them.
+_REFERENCE = re.compile(r"@(?=\S)|(?:#|\b(?i:GH)-)(?=\d)|:(?=[a-z0-9_+-]{1,64}:)")
+ZERO_WIDTH_SPACE = "\u200b"
 # A spreadsheet that splits at semicolons starts a cell after each one.
 _FORMULA = re.compile('(^|;)(?=[\\s"]*[=+\\-@\uff1d\uff0b\uff0d\uff20])')
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?%?")
@@ -28,8 +31,9 @@ def lines(text: str) -> list[str]:
 
 
 def markdown(text: str) -> str:
-    """Safe in a table cell: no markup, link, HTML or line break."""
-    return html.escape(_MARKUP.sub(r"\\\g<0>", one_line(text).strip()), quote=False)
+    """Safe in a table cell: no markup, link, mention, HTML or line break."""
+    text = _REFERENCE.sub(rf"\g<0>{ZERO_WIDTH_SPACE}", one_line(text).strip())
+    return html.escape(_MARKUP.sub(r"\\\g<0>", text), quote=False)
 
 
 def csv_cell(text: str) -> str:
