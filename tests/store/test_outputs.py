@@ -48,6 +48,7 @@ def test_no_output_replaces_a_users_file(tmp_path, kind):
         "-o a.json",
         "--share -o a.json",
         "--github-benchmark a",
+        "--comment a.md",
     ],
 )
 def test_a_report_replaces_its_like_with_its_mode_and_never_a_run(tmp_path, monkeypatch, output):

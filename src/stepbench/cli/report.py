@@ -10,7 +10,7 @@ from pathlib import Path
 from stepbench.core.collector import collector_paused
 from stepbench.core.errors import UsageError
 from stepbench.report.escape import one_line
-from stepbench.report.formats import exports, spreadsheet, text
+from stepbench.report.formats import comment, exports, spreadsheet, text
 from stepbench.report.page.content import Report, build_report
 from stepbench.store.files import json_bytes
 from stepbench.store.format.reader import read_run
@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"write {FORMATS} (TorchBench's metrics); may be repeated. Without it, print tables",
     )
     add("--share", action="store_true", help="make -o FILE.json a copy of the run with no host, user or home")
+    add("--comment", type=Path, metavar="FILE", help="write one run as a pull request's comment, in Markdown")
     add("--github-benchmark", type=Path, metavar="FILE", help="write github-action-benchmark's custom JSON")
     add("--tensorboard", type=Path, metavar="DIR", help="write TensorBoard scalars into this folder")
     add(
@@ -63,6 +64,10 @@ def main(args: argparse.Namespace) -> int:
     filters = {name: ",".join(getattr(args, name)).split(",") for name in FILTERS if getattr(args, name)}
     if args.share and (filters or args.batch_size):
         raise UsageError("--share copies a run whole, without --model, --mode, --precision or --batch-size")
+    if args.comment and (filters or len(args.paths) > 1 or args.paths[0].is_dir()):
+        raise UsageError(
+            "--comment is about one whole run: name its file, without --model, --mode or --precision"
+        )
     files = _outputs(args)
     read = read_sources(args.paths, *_stated_batches(args.batch_size, args.paths))
     for path in files:
@@ -91,10 +96,8 @@ def _outputs(args: argparse.Namespace) -> dict[Path, Kind]:
         files[path] = kinds[path.suffix.lower()]
     if args.share and Kind.SHARED_RUN not in files.values():
         raise UsageError("--share needs -o FILE.json; the other formats never hold host or user names")
-    named = [
-        *files.items(),
-        *([(args.github_benchmark, Kind.GITHUB_BENCHMARK)] if args.github_benchmark else ()),
-    ]
+    by_option = [(args.github_benchmark, Kind.GITHUB_BENCHMARK), (args.comment, Kind.COMMENT)]
+    named = [*files.items(), *((path, kind) for path, kind in by_option if path)]
     if len({path.resolve() for path, _ in named}) < len(named):
         raise UsageError("two outputs name the same file")
     for path, kind in named:
@@ -125,6 +128,10 @@ def _rendered(kind: Kind, read: Sources, report: Report) -> bytes:
         if len(read.files) != 1:
             raise UsageError(f"--share copies one saved run, and {len(read.files)} files were read")
         return json_bytes(shareable_copy(read_run(next(iter(read.files)))))
+    if kind is Kind.COMMENT:
+        if len(read.runs) != 1:
+            raise UsageError(f"--comment is about one run, and this file holds {len(read.runs)}")
+        return comment.render(read.runs[0])
     if kind is Kind.HTML:
         from stepbench.report.formats import page
 

@@ -27,6 +27,7 @@ class Kind(enum.Enum):
     SVG = "a report image", rb"<\?xml.*<title>stepbench report</title>"
     PNG = "a report image", rb"\x89PNG.*Title\0stepbench report"
     MARKDOWN = "a report in Markdown", rb"# stepbench report\r?\n"
+    COMMENT = "a pull request's comment", rb"\*\*stepbench: "
     CSV = "a report's table", rb"source,device_name,model,"
     TORCHBENCH = "a report's metrics", rb'\{\s*"name": "stepbench",\s*"environ"'
     GITHUB_BENCHMARK = "a file for github-action-benchmark", rb'\[\s*\{\s*"name": "[^\n]*",\s*"unit": "ms"'
