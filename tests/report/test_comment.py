@@ -67,7 +67,7 @@ def test_what_changed_comes_worst_first_with_its_lines_and_the_rest_is_folded():
     cases = case("steady"), case("quick", faster), case("slow", SLOWER), case("worst", worst), CRASHED
     visible, folded = text_of(*cases).split("<details><summary>1 other case</summary>")
     assert re.findall(r"^\| (\w+) \| 100", visible, re.MULTILINE) == ["worst", "slow", "quick"]
-    assert r"| src/layers.py:41 | +22.0 ms | aten::copy\_ 24 -&gt; 48 calls | changed |" in visible
+    assert "| src/layers.py:41 | +22.0 ms | aten::copy_ 24 -&gt; 48 calls | changed |" in visible
     assert "killed by SIGSEGV" in visible
     assert ("steady" in visible, "| steady |" in folded) == (False, True)
 
@@ -121,7 +121,7 @@ def test_many_cases_fit_and_what_is_left_out_is_counted(slower, tail):
 @pytest.mark.parametrize(
     "typed",
     [
-        "a|b \\| `c` ``` **d** _e_ $f$ ~~g~~",
+        "a|b \\| `c` ``` **d** _e_ __e__ e_ e_. $f$ ~~g~~",
         "@octocat @org/team me@example.org #123 owner/repo#4 GH-5 :smile:",
         "</details><img src=x> <!-- &#64;octocat",
         "[a](b) ![a](b) https://example.org www.example.org",
@@ -131,7 +131,9 @@ def test_many_cases_fit_and_what_is_left_out_is_counted(slower, tail):
 def test_users_text_stays_text(typed):
     cause = replace(COPY, what=f"x {typed}", file=f"x {typed}")
     slower = replace(SLOWER, baseline=typed, failures=[typed], notes=[typed], counts=[typed], causes=[cause])
-    text = text_of(case(f"a {typed}", slower), case(f"b {typed}"), Outcome("c", "error", typed))
+    saved = replace(slower, method="saved", causes=[])
+    cases = case(f"a {typed}", slower), case("b", saved), case(f"c {typed}"), Outcome("d", "error", typed)
+    text = text_of(*cases)
     seen = shown(text)
     assert seen.replace("\u200b", "").count(" ".join(typed.split())) >= 10
     assert not re.search(r"@\w|#\d|GH-\d|:smile:", seen)

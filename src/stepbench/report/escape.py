@@ -10,10 +10,10 @@ from stepbench.core.secrets import without_secrets
 # Control characters, line separators, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-# Brackets make a link only before `(`, `[` or `:`, and `_` is emphasis only at the edge of a word.
-_MARKUP = re.compile(r"[\\`*|~$]|(?<=\])[(\[:]|:(?=//)|(?<=www)\.|(?<![^\W_])_|_(?![^\W_])|^#")
+# Brackets make a link only before `(`, `[` or `:`, and `_` starts emphasis only before a word.
+_MARKUP = re.compile(r"[\\`*|~$]|(?<=\])[(\[:]|:(?=//)|(?<=www)\.|(?<![^\W_])_|^#")
 # GitHub finds mentions, issues' numbers and emoji after it has read the Markdown, so no backslash stops them.
-_REFERENCE = re.compile(r"@(?=\S)|(?:#|\b(?i:GH)-)(?=\d)|:(?=[a-z0-9_+-]{1,64}:)")
+_REFERENCE = re.compile(r"@(?=\S)|(?:#|\b(?i:GH)-)(?=\d)|(?<!:):(?=[a-z0-9_+-]{1,64}:)")
 ZERO_WIDTH_SPACE = "\u200b"
 # A spreadsheet that splits at semicolons starts a cell after each one.
 _FORMULA = re.compile('(^|;)(?=[\\s"]*[=+\\-@\uff1d\uff0b\uff0d\uff20])')

@@ -64,8 +64,7 @@ def _has_changed(outcome: Outcome) -> bool:
     case = outcome.comparison
     if outcome.failed or case is None:
         return outcome.failed
-    accepted = any(note.startswith("accepted: ") for note in case.notes)
-    return accepted or bool(case.causes) or case.verdict in (*comparison_table.OF_CONCERN, "faster")
+    return bool(_accepted(case) or case.causes) or case.verdict in (*comparison_table.OF_CONCERN, "faster")
 
 
 def _worst_first(outcome: Outcome) -> tuple[bool, float]:
@@ -111,5 +110,11 @@ def _cases(outcomes: Sequence[Outcome], verbose: bool = False) -> list[str]:
 
 
 def _brief(case: Comparison) -> Comparison:
-    """The lines name their operators."""
-    return replace(case, operators=[]) if case.causes else case
+    """The lines name their operators, and an A/B run's figures stand without its notes."""
+    if case.ratio and case.method != "saved":
+        case = replace(case, notes=_accepted(case))
+    return replace(case, operators=[], counts=[]) if case.causes else case
+
+
+def _accepted(case: Comparison) -> list[str]:
+    return [note for note in case.notes if note.startswith("accepted: ")]
