@@ -18,27 +18,29 @@ concurrency:
 
 jobs:
   gate:
-    # A runner with a GPU, and with your torch, your dependencies and stepbench installed.
+    # A runner with a GPU, and with your torch and your dependencies installed.
     runs-on: [self-hosted]
     steps:
       # With the history, so that a baseline's commit can be replayed.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
 
       # Without a baseline this fails. Start the workflow by hand, with "accept", to make the first one.
-      - name: Measure
-        env:
-          ACCEPT: ${{ inputs.accept && '--stepbench-accept' || '' }}
-        run: >-
-          pytest -m stepbench --stepbench-device cuda --stepbench-gate 5%
-          --benchmark-storage "$HOME/benchmarks" --benchmark-autosave --benchmark-compare ${ACCEPT:+"$ACCEPT"}
+      # OWNER is the account that has your copy of stepbench. The tool cache outlasts a job.
+      - uses: OWNER/stepbench/action@main
+        with:
+          against: saved
+          gate: 5%
+          args: >-
+            --stepbench-device cuda --benchmark-storage="${{ runner.tool_cache }}/benchmarks"
+            ${{ inputs.accept && '--stepbench-accept' || '' }}
 
       - name: Draw the history
         if: ${{ !cancelled() }}
-        run: stepbench report "$HOME/benchmarks" -o report.html
+        run: stepbench report "$RUNNER_TOOL_CACHE/benchmarks" -o report.html
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: report

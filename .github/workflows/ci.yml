@@ -19,7 +19,7 @@ jobs:
     container: python:3.11-bookworm
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
 
       # The checkout belongs to the runner's user, and some tests clone it.
       - run: git config --global --add safe.directory '*'
