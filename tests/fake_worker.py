@@ -26,6 +26,7 @@ class FakeLauncher(Launcher):
             },
             "compare_answer": {"error": 0.0, "problem": None, "unchecked": None},
             "operators": {},
+            "lines": {},
             "diagnose": {},
             "diagnose_ranks": {},
             "has_benchmark": True,

@@ -24,6 +24,12 @@ GIT_VARIABLES = {"GIT_CONFIG_GLOBAL": os.devnull} | {
 }
 
 
+def git(folder: Path, *words: str) -> str:
+    return subprocess.check_output(
+        ["git", *words], cwd=folder, env=os.environ | GIT_VARIABLES, text=True
+    ).strip()
+
+
 class Project:
     def __init__(self, trial: Trial) -> None:
         self.trial, self.path = trial, trial.folder / "project"
@@ -33,7 +39,7 @@ class Project:
         (self.path / ".gitignore").write_text(".benchmarks\n.pytest_cache\n__pycache__\nrival\n")
         (self.path / "pytest.ini").write_text("[pytest]\n")
         self._write_benchmarks()
-        self._git("init", "-q", "-b", "main")
+        git(self.path, "init", "-q", "-b", "main")
         self.first = self.commit(0)
 
     def commit(self, percent: int) -> str:
@@ -50,9 +56,9 @@ class Project:
         for name, value in constants.items():
             text = re.sub(f"^{name} = .*", f"{name} = {value!r}", text, flags=re.MULTILINE)
         (self.path / NETWORK).write_text(text + "# An edit.\n" * self._commits)
-        self._git("add", ".")
-        self._git("commit", "-qm", f"Edit {self._commits}")
-        return self._git("rev-parse", "HEAD")
+        git(self.path, "add", ".")
+        git(self.path, "commit", "-qm", f"Edit {self._commits}")
+        return git(self.path, "rev-parse", "HEAD")
 
     def take_baseline(self, tool: str, save: Callable[[], object]) -> None:
         """Of the first commit. `save` makes it, unless another trial has left one."""
@@ -73,8 +79,3 @@ class Project:
         (self.path / "models" / ("test_speed.py" if self.trial.is_test else "planted.py")).write_text(
             "\n\n".join(parts)
         )
-
-    def _git(self, *words: str) -> str:
-        return subprocess.check_output(
-            ["git", *words], cwd=self.path, env=os.environ | GIT_VARIABLES, text=True
-        ).strip()

@@ -105,7 +105,7 @@ def test_the_counts_and_the_answer_take_one_process_each():
         False,
     ]
     assert len(list(filter(None, started))) == 4 + 2
-    assert calls(theirs, "compare_answer") and calls(theirs, "operators")
+    assert calls(theirs, "compare_answer") and calls(theirs, "lines")
 
 
 @pytest.mark.parametrize("side", [0, 1])

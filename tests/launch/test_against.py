@@ -20,7 +20,7 @@ def test_extra_work_is_slower_and_a_wrong_answer_is_invalid(tmp_path):
     assert 1 < comparison["low"] < comparison["ratio"] < comparison["high"]
     first = comparison["operators"][0]
     assert (first["name"], first["calls_after"] / first["calls_before"]) == ("aten::sort", 12)
-    assert "aten::sort" in result.out
+    assert comparison["causes"][0]["what"].startswith("aten::sort ") and "aten::sort" in result.out
     assert len(result.info["process_samples"]) >= 4
     assert result.statuses[eval_name("scaled")] == "invalid"
     assert "different answers" in result.out

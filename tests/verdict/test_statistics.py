@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from stepbench.verdict import intervals, operators, paired, stalls
+from stepbench.verdict import intervals, paired, stalls
 
 NOISES = {
     "normal": lambda rng, size: rng.gauss(0, size),
@@ -119,29 +119,3 @@ def test_a_small_stall_shows_beside_the_other_side(threshold, uneven):
 )
 def test_the_period_of_stalls(places, period):
     assert stalls.period([3.0 if n in places else 1.0 for n in range(60)], [1.0] * 60) == period
-
-
-def test_operators_are_ranked_by_their_change_and_one_noisy_profile_is_ignored():
-    def table(**seconds):
-        return {name: {"calls": 1, "seconds": value} for name, value in seconds.items()}
-
-    before = [table(conv=50, add=1, old=1)] * 2
-    rows, notes = operators.explain(before, [table(conv=90, add=4, new=2), table(conv=50, add=4, new=2)])
-    assert [row["name"] for row in rows] == ["add", "new"]
-    assert notes == ["the operators themselves differ (new: new; gone: old)"]
-
-
-def test_an_operators_shapes_are_summed_and_the_one_that_grew_is_named():
-    def table(small):
-        return {"aten::mm 9x9, 9x9": {"calls": 1, "seconds": 50}, "aten::mm 2x3, 3x4": small}
-
-    (row,), notes = operators.explain(
-        [table({"calls": 1, "seconds": 1})], [table({"calls": 3, "seconds": 4})]
-    )
-    assert (row["name"], row["calls_after"], row["seconds_after"]) == ("aten::mm", 4, 54)
-    assert notes == ["aten::mm grew most with inputs of 2x3, 3x4"]
-
-
-def test_no_operator_is_blamed_for_a_change_that_the_profile_missed():
-    before, after = ([{"add": {"calls": 1, "seconds": seconds}}] for seconds in (1.0, 1.1))
-    assert operators.explain(before, after, change=10) == ([], ["the profiled steps did not show the change"])

@@ -1,6 +1,5 @@
 """What is found out besides the time neither touches it nor can lose it."""
 
-import collections
 import json
 import subprocess
 import sys
@@ -8,14 +7,12 @@ import textwrap
 from dataclasses import asdict
 
 import pytest
-import torch
 from planted_cases import BRIEF, chosen, warned
 
 from harness import PLANTED, ROOT, environment, needs_fake_gpu, python
 from stepbench.launch.profiling import Profile
 from stepbench.launch.task import Task
 from stepbench.launch.workers.launcher import Launcher
-from stepbench.worker.counting import profiler
 
 pytestmark = pytest.mark.slow
 
@@ -151,14 +148,3 @@ except UsageError as refusal:
     paths = ":".join(str(ROOT / folder) for folder in ("src", "tests", "tests/worker"))
     result = python(tmp_path, "-c", script, fake_gpu=True, FAKE_GPU_PROFILED_US=PROFILED_US, PYTHONPATH=paths)
     assert "has run a profile" in result.expect(0).out
-
-
-def test_operators_own_times_are_those_of_torchs_table():
-    net, x = torch.nn.TransformerEncoderLayer(16, 2, 32), torch.randn(4, 2, 16)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        net(x).sum().backward()
-    found = collections.Counter()
-    for name, _, micros in profiler._host_calls(profile):
-        found[name] += micros
-    table = {row.key: row.self_cpu_time_total for row in profile.key_averages()}
-    assert found == pytest.approx(table, rel=1e-3, abs=0.01) and "aten::addmm" in found

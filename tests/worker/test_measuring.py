@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from planted_cases import bench, chosen, diagnosed, measured, warned
+from planted_cases import bench, chosen, measured, warned
 
 from stepbench.core import wire
 from stepbench.core.cases.budget import Budget
@@ -57,13 +57,6 @@ def test_waits_are_counted_on_a_cpu_and_an_optimizers_step_count_is_none():
 def test_peak_tensor_memory_holds_gradients_and_the_optimizers_state():
     peak = measured("habit_none", mode="train", batch_size=1).metrics.counts.peak_tensor_bytes
     assert 3 * WEIGHT < peak < 3 * WEIGHT + 8 * ROW
-
-
-def test_a_profile_names_shapes_as_the_counts_do():
-    prepared = bench("habit_copies", batch_size=2)
-    table = profiler.operators(prepared.workload, 2, by_shape=True)
-    assert diagnosed("habit_copies", batch_size=2).metrics.counts.by_operator.keys() <= table.keys()
-    assert table["aten::clone 1024x2x64"]["calls"] == 2
 
 
 def test_an_error_in_the_first_step_alone_is_the_cases():

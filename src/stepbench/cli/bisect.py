@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from stepbench.launch.builds.commit import Commit
 from stepbench.launch.plan import Plan
 from stepbench.launch.task import Task
 from stepbench.launch.workers.launcher import Launcher
+from stepbench.report import blocks, causes
 from stepbench.report.console import comparison_table, progress
 from stepbench.report.escape import one_line
 from stepbench.store.files import json_bytes
@@ -108,7 +110,8 @@ def _text(result: Result, builds: Sequence[Build], limit: Limit) -> Iterator[str
         if limit.metric == TIME:
             yield from comparison_table.comparison([result.changes], verbose=True)
         else:
-            yield from map(one_line, result.changes.comparison.counts)
+            changes = result.changes.comparison
+            yield from blocks.render([changes.counts, *causes.tables(changes.causes, result.changes.name)])
 
 
 def _suspect(suspect: Suspect, builds: Sequence[Build], role: str) -> Iterator[str]:
@@ -148,6 +151,7 @@ def _document(result: Result, builds: Sequence[Build]) -> dict[str, Any]:
         "others": others,
         "skipped": {_name(builds[index]): reason for index, reason in result.broken.items()},
         "operators": changes.operators if changes else [],
+        "causes": list(map(asdict, changes.causes)) if changes else [],
         "counts": changes.counts if changes else [],
     }
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from stepbench.core.errors import UsageError
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Commit, Outcome
-from stepbench.launch.builds import cache
+from stepbench.launch.builds import cache, installed
 from stepbench.launch.builds.repository import Repository
 from stepbench.launch.task import Task
 from stepbench.store.runs.journal import digests
@@ -45,6 +45,20 @@ def with_code(measurement: Measurement, imported: Iterable[str]) -> Measurement:
         )
     code = {part: cache.digest(sorted(files)) for part, files in parts.items()}
     return replace(measurement, setup=replace(measurement.setup, code=code or None))
+
+
+def source_names(imported: Iterable[str]) -> dict[str, str]:
+    """The user's files, and what each is called from the top of its tree, be that a checkout or an installed copy."""
+    repository = _repository()
+    top = repository.tree if repository else Path.cwd().resolve()
+    sources = {Path(path): Path(path) for path in imported} | (
+        installed.copies(repository) if repository else {}
+    )
+    names = {}
+    for path, source in sources.items():
+        within = cache.in_checkout(source) or (source.is_relative_to(top) and source.relative_to(top))
+        names[str(path)] = within.as_posix() if within else f"{source.parent.name}/{source.name}"
+    return names
 
 
 def _repository() -> Repository | None:

@@ -19,7 +19,7 @@ def tables(causes: Sequence[Cause], case: str) -> list[Table]:
         Table(
             ("line", ">rise", "what", "diff"),
             [(place(cause), rise(cause), cause.what, TOUCHED * cause.touched) for cause in own],
-            title=f"where the {_label(metric)} went in {case}, per step:",
+            title=f"{_subject(metric)} in {case}, per step:",
             note=explained(own),
         )
         for metric, own in grouped(causes, lambda cause: cause.metric).items()
@@ -41,5 +41,5 @@ def explained(causes: Sequence[Cause]) -> str:
     return f"that explains {min(share, 1):.0%} of the rise" if share else "how much that explains is unknown"
 
 
-def _label(metric: str) -> str:
-    return {"allocated": "allocated bytes"}.get(metric, metric)
+def _subject(metric: str) -> str:
+    return f"where {spec.label} rose" if (spec := GATED_METRICS.get(metric)) else "where the time went"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -79,6 +78,19 @@ class Gate:
         """Counts are known after one step."""
         return bool(self.checks) or any(limit.is_sampled for limit in self.limits)
 
+    def counts_past(self, new: Measurement, old: Measurement) -> dict[str, float]:
+        """By how much each count rose that is past its limit."""
+        readings = [
+            (limit, limit.spec.of(new.metrics), limit.spec.of(old.metrics))
+            for limit in self.limits
+            if limit.spec and limit.spec.group == "counts"
+        ]
+        return {
+            limit.metric: now - before
+            for limit, now, before in readings
+            if now is not None and before is not None and limit.is_exceeded(before, now)
+        }
+
     def decide(self, evidence: Evidence) -> Outcome:
         """The candidate's outcome with its comparison. Call it on the gate `for_model`."""
         outcome, old, interval = evidence.outcome, evidence.baseline, evidence.interval
@@ -144,7 +156,7 @@ class Gate:
             elif limit.is_sampled:
                 first_tokens = evidence.first_tokens or _first_tokens(new, old, self.cases)
                 yield from (f"first token: {why}" for why in self._slower(evidence, first_tokens, limit))
-            elif now > (most := before * (1 + limit.rise)) and not math.isclose(now, most, rel_tol=1e-14):
+            elif limit.is_exceeded(before, now):
                 yield f"{counts.movement(limit.spec, before, now)}, past the gate of {limit.percent}"
             if limit.metric == "memory" and (leak := _new_leak(new, old)):
                 yield f"each step now keeps {leak:,.0f} bytes for good, so memory has no bound"

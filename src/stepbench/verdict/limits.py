@@ -64,6 +64,10 @@ class Limit:
     def percent(self) -> str:
         return f"{self.rise * 100:g}%"
 
+    def is_exceeded(self, before: float, now: float) -> bool:
+        most = before * (1 + self.rise)
+        return now > most and not math.isclose(now, most, rel_tol=1e-14)
+
     def covers(self, model: str) -> bool:
         return self.models == model.lower() or fnmatch.fnmatchcase(model.lower(), self.models)
 

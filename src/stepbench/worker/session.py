@@ -17,7 +17,7 @@ from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.messages.job import Job, Ready
 from stepbench.worker import forking, layout
 from stepbench.worker.checks import agreement, sanity
-from stepbench.worker.counting import diagnosis, flops, profiler
+from stepbench.worker.counting import diagnosis, flops, lines, profiler
 from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.sensors import machine, roofline
 from stepbench.worker.step import compiler, model_file
@@ -147,8 +147,11 @@ class Session:
 
         return elastic.run_ranks(distributed.untimed, wire.from_json(Job, job), timeout, backend)[0]
 
-    def operators(self, steps: int, trace: str | None = None, by_shape: bool = False) -> Json:
-        return profiler.operators(self.bench.workload, steps, trace, by_shape)
+    def operators(self, steps: int, trace: str | None = None) -> Json:
+        return profiler.operators(self.bench.workload, steps, trace)
+
+    def lines(self, steps: int, files: list[str], detailed: bool) -> Json:
+        return asdict(lines.profile(self.bench.workload, steps, files, detailed))
 
     def phases(self, steps: int) -> Json:
         return profiler.phases(self.bench.workload, steps)

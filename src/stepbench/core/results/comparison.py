@@ -30,7 +30,7 @@ class Cause:
     what: str
     """Such as `aten::copy_ 24 -> 48 calls`."""
     rise: float | None = None
-    """Per step, in the metric's unit. A wait's seconds can be unknown."""
+    """Per step, in the metric's unit."""
     share: float | None = None
     """Of the metric's whole rise."""
     file: str | None = None

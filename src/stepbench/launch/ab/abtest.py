@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from stepbench.core.errors import CaseFailed, UsageError
-from stepbench.core.results.comparison import Comparison, OperatorChange
+from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import differences
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.merge import STALLED_RATIO
 from stepbench.core.results.run import Outcome
 from stepbench.core.results.work import FINGERPRINTS
-from stepbench.launch.ab import diagnostics
+from stepbench.launch.ab import causes, diagnostics
 from stepbench.launch.ab.pair import BASELINE, CANDIDATE, BaselineFailed, blame
 from stepbench.launch.ab.pairs import Pairs, items
 from stepbench.launch.builds.build import BuildTarget
@@ -126,14 +126,12 @@ class ABTest:
         return Evidence(outcome, old, details, incomparable=changed, objections=(answer.text,) * answer.wrong)
 
     def _with_times(self, evidence: Evidence, pairs: Pairs, interval: Interval) -> Evidence:
-        operators: list[OperatorChange] = []
-        profiled: list[str] = []
         timed = pairs.timed(CANDIDATE)
         # The baseline's time follows from this one and the ratio, which is of totals.
         by_means = pairs.stalls or not 1 / STALLED_RATIO < timed.mean / timed.median < STALLED_RATIO
         step = timed.mean if by_means else timed.median
-        if interval.verdict(self.gate.threshold) == "slower":
-            operators, profiled = diagnostics.profile(pairs, step, interval.ratio)
+        is_slower = interval.verdict(self.gate.threshold) == "slower"
+        found = causes.of_time(pairs, step, interval.ratio) if is_slower else causes.Findings()
         new, old = pairs.merged(CANDIDATE), pairs.merged(BASELINE)
         machines = [task.launcher.machine for task in pairs.tasks]
         details = replace(
@@ -145,12 +143,14 @@ class ABTest:
             statistic="mean" if by_means else "median",
             steps_in_a_row=max(process.steps for process in pairs.processes[CANDIDATE]),
             remedy=REMEDY if self.gate.needs_times else "add a gate on time",
-            notes=[*_notes(pairs, by_means, new, old), *evidence.details.notes, *profiled],
-            operators=operators,
+            notes=[*_notes(pairs, by_means, new, old), *evidence.details.notes],
             environment=[
                 *differences(machines[BASELINE], machines[CANDIDATE], old, new),
                 *new.work.differences(old.work),
             ],
+        )
+        details = causes.of_counts(pairs.tasks, self.gate.counts_past(new, old)).added_to(
+            found.added_to(details)
         )
         outcome = replace(evidence.outcome, measurement=new)
         return replace(evidence, outcome=outcome, baseline=old, details=details, interval=interval)

@@ -14,7 +14,7 @@ from stepbench.core.results.environment import Environment, differences
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome, Run
 from stepbench.launch import provenance
-from stepbench.launch.ab import diagnostics
+from stepbench.launch.ab import causes, diagnostics
 from stepbench.launch.ab.abtest import ABTest
 from stepbench.launch.ab.sides import Sides
 from stepbench.launch.builds.commit import Commit
@@ -46,8 +46,18 @@ class Replay:
 
     def settle(self, task: Task, saved: Evidence, live: Evidence | None = None) -> Evidence:
         """Unless it has run `early`, saved times that are `same` or not gated stand, and answers are compared."""
-        assert saved.interval and saved.outcome.measurement
-        gate, commit = self.test.gate, self._commit(saved.details.environment, saved.outcome.measurement)
+        assert saved.outcome.measurement
+        commit = self._commit(saved.details.environment, saved.outcome.measurement)
+        settled = self._timed(task, commit, saved, live)
+        new, old = settled.outcome.measurement, settled.baseline
+        if not (new and old and (rises := self.test.gate.counts_past(new, old))):
+            return settled
+        found = causes.of_counts((task, self.sides.task(task, commit)[0]), rises)
+        return replace(settled, details=found.added_to(settled.details))
+
+    def _timed(self, task: Task, commit: Commit, saved: Evidence, live: Evidence | None) -> Evidence:
+        assert saved.interval
+        gate = self.test.gate
         if not live and (gate.limit is None or saved.interval.verdict(gate.threshold) == "same"):
             baseline = self.sides.task(task, commit)[0]
             return _with_answer(saved, task, baseline) if self.test.check_outputs else saved
@@ -140,8 +150,8 @@ def _combined(saved: Evidence, live: Evidence, gate: Gate) -> Evidence:
     if drift <= 1 + gate.threshold:
         return evidence
     slowed = f"the baseline's own commit now takes {drift - 1:+.0%}, so a cause is outside the repository"
-    if causes := _outside_changes(live.baseline, saved.baseline):
-        return replace(evidence, objections=(f"{slowed}: {'; '.join(causes)}",))
+    if changes := _outside_changes(live.baseline, saved.baseline):
+        return replace(evidence, objections=(f"{slowed}: {'; '.join(changes)}",))
     crowded = any(warning.kind == "crowded" for warning in (*live.baseline.warnings, *kept.warnings))
     if min(saved.interval.ratio, drift * ratio) >= OUTSIDE_LIMIT and not crowded:
         return replace(evidence, objections=(f"{slowed}, and a step takes twice the time or more",))

@@ -15,7 +15,7 @@ from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome
-from stepbench.launch.ab import diagnostics
+from stepbench.launch.ab import causes
 from stepbench.launch.ab.pair import BASELINE, CANDIDATE, BaselineFailed
 from stepbench.launch.ab.pairs import Pairs
 from stepbench.launch.ab.sides import MOST_ALIVE, Sides
@@ -25,6 +25,7 @@ from stepbench.launch.task import Task
 from stepbench.store.files import read_json, write_atomically
 from stepbench.verdict.bisection import Broken, Suspect
 from stepbench.verdict.counts import moved
+from stepbench.verdict.gate import Gate
 from stepbench.verdict.limits import Limit
 from stepbench.verdict.paired import PairResult
 
@@ -54,6 +55,7 @@ class Probes:
         self, builds: Sequence[Build], task: Task, limit: Limit, record: Record, sides: Sides
     ) -> None:
         self._builds, self._task, self._metric = builds, task, limit.spec
+        self._any_rise = Gate((replace(limit, rise=0),))
         self._threshold = None if limit.spec else limit.rise
         self._whole = "the gate is on whole steps' figures" if limit.spec else None
         self._record, self._sides, self._progress = record, sides, sides.progress
@@ -80,14 +82,19 @@ class Probes:
         return value
 
     def explain(self, suspect: Suspect) -> Outcome | None:
-        """Its last build against the one before its first, with the operators that grew and counts that moved."""
+        """Its last build against the one before its first, with the lines behind it and the counts that moved."""
         if (step := suspect.step) is None:
             return None
         try:
             with Pairs(self._use(suspect.bad), self._use(suspect.good), None) as pairs:
                 self._take(pairs, suspect.good, suspect.bad)
-                operators, notes = diagnostics.profile(pairs, pairs.timed(CANDIDATE).median)
+                if searched := self._pairs.get((suspect.good, suspect.bad)):
+                    pairs.stalls, pairs.period = searched.stalls, searched.period
+                seconds = pairs.timed(CANDIDATE).median
+                found = causes.Findings() if self._metric else causes.of_time(pairs, seconds, step.ratio)
                 new, old = pairs.merged(CANDIDATE), pairs.merged(BASELINE)
+                if self._metric:
+                    found = causes.of_counts(pairs.tasks, self._any_rise.counts_past(new, old))
         except Broken:
             return None
         comparison = Comparison(
@@ -98,12 +105,10 @@ class Probes:
             baseline=self._builds[suspect.good].label,
             baseline_median=new.median / step.ratio,
             method=pairs.method,
-            notes=notes,
-            operators=operators,
             environment=new.work.differences(old.work),
             counts=moved(new.metrics, old.metrics),
         )
-        return Outcome(new.name, "measured", measurement=new, comparison=comparison)
+        return Outcome(new.name, "measured", measurement=new, comparison=found.added_to(comparison))
 
     def _pair(self, base: int, probe: int) -> PairResult:
         tasks = [replace(t, budget=replace(t.budget, counts=False)) for t in map(self._use, (probe, base))]

@@ -44,6 +44,11 @@ def root() -> Path:
     return Path(os.environ.get("STEPBENCH_CACHE") or usual).expanduser().resolve()
 
 
+def in_checkout(path: Path) -> Path | None:
+    """From the top of the checkout that holds it: past an entry and its tree."""
+    return Path(*path.relative_to(root()).parts[2:]) if path.is_relative_to(root()) else None
+
+
 def digest(key: Any) -> str:
     return hashlib.sha256(json.dumps(key, sort_keys=True, default=str).encode()).hexdigest()[:12]
 

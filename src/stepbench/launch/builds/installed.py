@@ -1,4 +1,4 @@
-"""Refuses to measure an installed copy of the user's project in place of the tree that they have edited."""
+"""Installed copies of the user's project. One is never measured in place of the tree that they have edited."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import contextlib
 import filecmp
 import importlib.metadata
 import shlex
-from collections.abc import Iterable, Iterator
-from importlib.metadata import Distribution
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import Distribution, PackagePath
 from pathlib import Path, PurePath
 
 from stepbench.catalog.toml_file import read_toml
@@ -32,8 +32,11 @@ def refuse_stale_copies(specs: Iterable[ModelSpec] = ()) -> None:
     import_paths = {spec.import_paths for spec in specs} or {()}
     for distribution, project in _installed_projects(paths):
         site = Path(str(distribution.locate_file(""))).resolve()
-        sources = (path for path in repository.files(project) if paths.holds(path))
-        stale = dict(_stale_files(distribution, site, project, sources))
+        stale = {
+            file: source
+            for file, source in _origins(distribution, project, repository).items()
+            if (site / file).is_file() and not (source.is_file() and filecmp.cmp(site / file, source, False))
+        }
         for search_path in map(paths.search_path, import_paths if stale else ()):
             for file, source in stale.items():
                 if _imported_from(file, site, search_path) == site:
@@ -42,6 +45,15 @@ def refuse_stale_copies(specs: Iterable[ModelSpec] = ()) -> None:
                         f"{source.relative_to(paths.tree)}, so old code would be measured; run "
                         f"`pip install -e {shlex.quote(str(project))}`, or install it again"
                     )
+
+
+def copies(repository: Repository) -> dict[Path, Path]:
+    """Each installed file of the user's project, and its source in the tree."""
+    return {
+        Path(str(distribution.locate_file(file))).resolve(): source
+        for distribution, project in _installed_projects(PathMap(repository.tree, repository.tree))
+        for file, source in _origins(distribution, project, repository).items()
+    }
 
 
 def _installed_projects(paths: PathMap) -> Iterator[tuple[Distribution, Path]]:
@@ -65,10 +77,9 @@ def _names(project: Path) -> set[str]:
     return {name for name in names if name and isinstance(name, str)}
 
 
-def _stale_files(
-    distribution: Distribution, site: Path, project: Path, sources: Iterable[Path]
-) -> Iterator[tuple[PurePath, Path]]:
-    """Each installed file that differs from its source, which is the nearest file whose path ends alike."""
+def _origins(distribution: Distribution, project: Path, repository: Repository) -> Mapping[PackagePath, Path]:
+    """An installed file's source is the nearest file whose path ends alike."""
+    sources = filter(PathMap(repository.tree, repository.tree).holds, repository.files(project))
     by_name = collections.defaultdict(list)
     for source in sorted(sources, key=lambda path: len(path.parts)):
         if not source.is_relative_to(project / "build") and source.name not in GENERATED:
@@ -84,9 +95,7 @@ def _stale_files(
         }
         if origins:
             break
-    for file, source in origins.items():
-        if (site / file).is_file() and not (source.is_file() and filecmp.cmp(site / file, source, False)):
-            yield file, source
+    return origins
 
 
 def _imported_from(file: PurePath, site: Path, search_path: list[Path]) -> Path | None:

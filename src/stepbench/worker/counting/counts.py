@@ -16,29 +16,12 @@ import torch
 from stepbench.core.collector import collector_paused
 from stepbench.core.results.metrics import Counts, Metrics
 from stepbench.worker.counting import flops, formulas, memory
+from stepbench.worker.counting.calls import FREED, Calls
 from stepbench.worker.counting.memory import Storages as Storages
 from stepbench.worker.counting.memory import live_storages
-from stepbench.worker.counting.trace import ALLOCATION, CALL, Piece, Tensor, Trace, is_operator
+from stepbench.worker.counting.trace import Piece, Trace
 from stepbench.worker.step.workload import Workload
 
-
-def _aten(names: str) -> frozenset[str]:
-    return frozenset(f"aten::{name}" for name in names.split())
-
-
-# Within another operator these only allocate or make views, and would make up most of the list.
-BOOKKEEPING = _aten(
-    "empty empty_like empty_strided new_empty new_empty_strided resize_ resize_as_ as_strided as_strided_ view "
-    "_unsafe_view _reshape_alias reshape view_as expand t transpose permute select slice narrow squeeze "
-    "unsqueeze alias detach to result_type resolve_conj resolve_neg item _local_scalar_dense"
-)
-# The host needs a value from the device, or the size of a result.
-READS_A_VALUE = _aten("item is_nonzero _local_scalar_dense equal allclose")
-READS_A_SIZE = _aten("nonzero masked_select _unique2 unique_dim unique_consecutive bincount") | {
-    "torchvision::nms"
-}
-# `tolist` and `numpy` call it. On a GPU they also copy, and that is the wait.
-MAKES_A_LIST = "aten::resolve_neg"
 ATTENTION_KERNELS = {
     f"aten::_scaled_dot_product_{operator}": kernel
     for operator, kernel in {**formulas.ATTENTION, "attention_math": "math"}.items()
@@ -47,8 +30,6 @@ ATTENTION_KERNELS = {
 DECODES_AT_ONCE = 8
 # Past this share of the peak, memory that only the profiler held makes the peak wrong.
 MOST_PINNED = 0.01
-# With its size, the scope that marks the end of a storage from before the step. The profiler does not see that.
-FREED = "freed "
 
 
 @dataclass(frozen=True)
@@ -84,21 +65,23 @@ def _marking_frees(device: torch.device, foreign: Storages) -> Iterator[None]:
 
 class Tally:
     def __init__(self, device: torch.device) -> None:
-        self._type = device.type
+        self._device = device
         self._calls: collections.Counter[str] = collections.Counter()
         self._waits = self._allocated = self._inherited = 0
         self._held = self._most_held = 0
         """Over what there was when the step began."""
         self._blocks: dict[int, int] = {}
-        self._allocations: list[tuple[int, int | None, int]] = []
-        """The time, address and size of each. One without an address is the end of an inherited storage."""
         self.kernels: set[str] = set()
 
     def read(self, piece: Piece) -> None:
-        for event in piece.roots:
-            self._visit(event, within=False, in_optimizer=False)
+        calls = Calls(piece, self._device)
+        for call in (call for outermost in calls.outermost for call in outermost.with_inner()):
+            self._calls[label(call.name, (tensor.sizes for tensor in call.tensors))] += 1
+            self._waits += call.waits
+            if call.name in ATTENTION_KERNELS:
+                self.kernels.add(ATTENTION_KERNELS[call.name])
         # By address, since the profiler knows the size of only those blocks that it saw being allocated.
-        for _, address, size in sorted(self._allocations, key=lambda allocation: allocation[0]):
+        for _, address, size, _ in calls.allocations:
             if address is None:
                 self._held -= size
                 self._inherited += size
@@ -109,47 +92,6 @@ class Tally:
                 self._allocated += size
                 self._held += size
                 self._most_held = max(self._most_held, self._held)
-        self._allocations.clear()
-
-    def _visit(self, event: Any, within: bool, in_optimizer: bool) -> bool:
-        """`within` another operator, an event is no wait of its own, and the result says whether it waited."""
-        tag, fields = event.typed
-        if tag == ALLOCATION and fields.device.type == self._type:
-            self._allocations.append((event.start_time_ns, fields.ptr, fields.alloc_size))
-        if tag != CALL:
-            return False
-        name = event.name
-        operator, waits = is_operator(name), False
-        if operator:
-            listed = not (within and name in BOOKKEEPING)
-            if listed or name == "aten::_local_scalar_dense":
-                inputs = fields.inputs
-                waits = self._is_wait(name, inputs, by_user=not (within or in_optimizer))
-            if listed:
-                self._calls[
-                    label(name, (argument.sizes for argument in inputs if isinstance(argument, Tensor)))
-                ] += 1
-            if name in ATTENTION_KERNELS:
-                self.kernels.add(ATTENTION_KERNELS[name])
-        elif name.startswith(FREED) and name.removeprefix(FREED).isdigit():
-            self._allocations.append((event.start_time_ns, None, int(name.removeprefix(FREED))))
-        elif name.startswith("Optimizer.step#"):
-            in_optimizer = hasattr(torch.optim, name.partition("#")[2].removesuffix(".step"))
-        for child in event.children:
-            waits |= self._visit(child, within or operator, in_optimizer)
-        self._waits += waits and not within
-        return waits and within
-
-    def _is_wait(self, name: str, inputs: list[Any], by_user: bool) -> bool:
-        """On a CPU, whether it would be one on a GPU: torch's optimizers keep their step counts on the host."""
-        if name == "aten::copy_":
-            places = {argument.device.type for argument in inputs[:2] if isinstance(argument, Tensor)}
-            return len(places) > 1 and not any(argument is not None and argument for argument in inputs[2:])
-        on_cpu = self._type == "cpu"
-        reads = name in READS_A_VALUE and (by_user or not on_cpu)
-        if reads or name in READS_A_SIZE or (name == MAKES_A_LIST and on_cpu and by_user):
-            return not inputs or not isinstance(inputs[0], Tensor) or inputs[0].device.type == self._type
-        return False
 
     def pinned(self, storages: Storages) -> bool:
         """Whether much that outlived the step belongs to no tensor. Recording shapes pins those of torch.func."""
@@ -159,7 +101,9 @@ class Tally:
 
     def counts(self, storages: Storages) -> Counts:
         """`storages` are alive after the step. Those that it did not allocate were there throughout."""
-        lasting = [size for kind, at, size in storages if kind == self._type and at not in self._blocks]
+        lasting = [
+            size for kind, at, size in storages if kind == self._device.type and at not in self._blocks
+        ]
         return Counts(
             operators=sum(self._calls.values()),
             allocated_bytes=self._allocated,
@@ -198,14 +142,18 @@ def count(workload: Workload, steps: int, foreign: Storages) -> Counted:
     return Counted(metrics, counter.met_compiled_code)
 
 
-def _watch(
-    workload: Workload, steps: int, trace: Trace, counter: flops.Counter, foreign: Storages
-) -> list[int]:
-    # The step would free these first, and the profiler complains of each block that it has not seen.
+def let_go(workload: Workload) -> None:
+    """The step would free these first, and the profiler complains of each block that it has not seen."""
     workload.output = None
     workload.refresh()
     for updater in () if workload.model.stages else workload.updaters.values():
         updater.clear()
+
+
+def _watch(
+    workload: Workload, steps: int, trace: Trace, counter: flops.Counter, foreign: Storages
+) -> list[int]:
+    let_go(workload)
     with (
         collector_paused(),
         _marking_frees(workload.device, foreign),

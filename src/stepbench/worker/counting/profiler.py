@@ -14,15 +14,13 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.profiler import ProfilerActivity
 
 from stepbench.core.collector import collector_paused
-from stepbench.worker.counting import counts, flops
+from stepbench.core.messages.profile import OUTSIDE
+from stepbench.worker.counting import flops
 from stepbench.worker.counting.trace import SCOPE, profiling
 from stepbench.worker.step.workload import Workload
 
-PYTHON = "(outside operators)"
 OWN = "(its own operators)"
 MARK = f"{SCOPE}::"
-Call = tuple[str, Any, float]
-"""An operator, the shapes of its inputs, and its own microseconds."""
 
 
 def device_activities(device: torch.device) -> list[ProfilerActivity]:
@@ -37,8 +35,8 @@ def allow_tracing(device: torch.device) -> None:
             pass
 
 
-def _profile(activities: list[ProfilerActivity], shapes: bool = False) -> torch.profiler.profile:
-    return torch.profiler.profile(activities=activities, record_shapes=shapes)
+def _profile(activities: list[ProfilerActivity]) -> torch.profiler.profile:
+    return torch.profiler.profile(activities=activities)
 
 
 def device_seconds(workload: Workload, steps: int) -> float | None:
@@ -50,10 +48,15 @@ def device_seconds(workload: Workload, steps: int) -> float | None:
             workload.time_steps(steps)
     except Exception:  # the same steps have just run, so this is the profile's fault
         return None
-    events = profile.profiler.kineto_results.events()
-    kernels = [e for e in events if e.device_type().name != "CPU" and not e.is_user_annotation()]
-    own = [e for e in kernels if e.device_index() == workload.device.index]
+    own = kernels(profile.profiler.kineto_results, workload.device)
     return covered([(e.start_ns(), e.end_ns()) for e in own]) / 1e9 / steps or None
+
+
+def kernels(results: Any, device: torch.device) -> list[Any]:
+    if device.type == "cpu":
+        return []
+    on_devices = [e for e in results.events() if e.device_type().name != "CPU" and not e.is_user_annotation()]
+    return [e for e in on_devices if e.device_index() == device.index]
 
 
 def covered(spans: list[tuple[int, int]]) -> int:
@@ -65,62 +68,36 @@ def covered(spans: list[tuple[int, int]]) -> int:
     return total
 
 
-def operators(
-    workload: Workload, steps: int, trace: str | None = None, by_shape: bool = False
-) -> dict[str, dict[str, float]]:
+def operators(workload: Workload, steps: int, trace: str | None = None) -> dict[str, dict[str, float]]:
     """Calls and self time per step for each operator.
 
     The time is the case's device's, unless a GPU could not be traced: then it is the host's, and each row says
-    `host_only`. With `by_shape`, rows are named as in `Counts.by_operator`.
+    `host_only`.
     """
     activities = [ProfilerActivity.CPU, *device_activities(workload.device)]
     marked = patch.object(workload, "phase", lambda name: torch.profiler.record_function(MARK + name))
-    with marked, profiling(_profile(activities, by_shape)) as profile:
+    with marked, profiling(_profile(activities)) as profile:
         elapsed = workload.time_steps(steps)
     if trace:
         profile.export_chrome_trace(trace)
     with collector_paused():
-        calls = _device_calls(profile) if len(activities) > 1 else []
-        use_device = any(micros for _, _, micros in calls)
+        # A kernel is listed on its own and again under the operator that launched it; this keeps the operator.
+        events = [event for event in profile.events() if event.device_type.name == "CPU"]
+        use_device = any(event.self_device_time_total for event in events)
         totals: dict[str, list[float]] = defaultdict(list)
-        for name, shapes, micros in calls if use_device else _host_calls(profile):
-            if name.partition("::")[0] != SCOPE:
-                totals[counts.label(name, shapes if by_shape else ())].append(micros)
+        for event in events:
+            if event.key.partition("::")[0] != SCOPE:
+                totals[event.key].append(
+                    event.self_device_time_total if use_device else event.self_cpu_time_total
+                )
     table = {
         name: {"calls": len(micros) / steps, "seconds": max(0, sum(micros)) / 1e6 / steps}
         for name, micros in totals.items()
     }
     rest = elapsed / steps - sum(row["seconds"] for row in table.values())
-    table[PYTHON] = {"calls": 0, "seconds": max(0.0, rest)}
+    table[OUTSIDE] = {"calls": 0, "seconds": max(0.0, rest)}
     host_only = workload.device.type != "cpu" and not use_device
     return {name: row | {"host_only": host_only} for name, row in table.items()}
-
-
-def _device_calls(profile: Any) -> list[Call]:
-    """A kernel is listed on its own and again under the operator that launched it; this keeps the operator."""
-    events = [event for event in profile.events() if event.device_type.name == "CPU"]
-    return [(event.key, event.input_shapes, event.self_device_time_total) for event in events]
-
-
-def _host_calls(profile: Any) -> list[Call]:
-    """As torch's `events` gives them, which takes ten times as long. An overload that only passes a call on is one."""
-    events = [e for e in profile.profiler.kineto_results.events() if e.device_type().name == "CPU"]
-    spans = [
-        (e.start_thread_id(), e.start_ns(), -e.end_ns(), n) for n, e in enumerate(events) if not e.is_async()
-    ]
-    calls: list[list[Any]] = []
-    around: list[tuple[int, int, list[Any]]] = []
-    for thread, start, minus_end, number in sorted(spans):
-        while around and (around[-1][0] != thread or around[-1][1] < -minus_end or around[-1][1] <= start):
-            around.pop()
-        name, micros = events[number].name(), (-minus_end - start) / 1e3
-        outer = around[-1][2] if around else None
-        if not (outer and outer[0] == name):
-            calls.append([name, events[number].shapes(), micros])
-            if outer:
-                outer[2] -= micros
-            around.append((thread, -minus_end, calls[-1]))
-    return [(name, shapes, micros) for name, shapes, micros in calls]
 
 
 def phases(workload: Workload, steps: int) -> dict[str, float]:

@@ -69,7 +69,7 @@ class Piece:
 
 
 @contextlib.contextmanager
-def _without_shortcuts() -> Iterator[None]:
+def without_shortcuts() -> Iterator[None]:
     """Newer torch calls a `custom_op` that is written in Python by a way that the profiler does not see."""
     operators = [definition._opoverload for definition in torch._library.custom_ops.OPDEFS.values()]
     direct = [operator for operator in operators if getattr(operator, "_pyobj_dispatcher", None)]
@@ -93,7 +93,7 @@ class Trace:
 
     def __enter__(self) -> Trace:
         with self._guarded():
-            self._open.enter_context(_without_shortcuts())
+            self._open.enter_context(without_shortcuts())
             profile = torch.autograd.profiler.profile(
                 record_shapes=self._shapes, profile_memory=True, use_kineto=True
             )

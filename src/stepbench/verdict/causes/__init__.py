@@ -1,0 +1,1 @@
+"""Why a case is slower, from profiles of both sides."""

@@ -1,0 +1,125 @@
+"""Finds the places that account for a rise. One is named only if the profiles show it beyond their noise."""
+
+from __future__ import annotations
+
+import collections
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from stepbench.core.messages.profile import HITS, LineProfile, Site
+from stepbench.verdict.causes.places import HIT_NOISE, Place, Places
+from stepbench.verdict.limits import TIME
+
+MOST_PLACES = 5
+# The least share of the rise, and the least Mann-Whitney z. Three profiles a side can reach the first z, and five the
+# second. A place that does the same work as before needs more, as one process differs from the next by a few percent.
+OF_NEW_WORK, OF_SAME_WORK = (0.08, 1.95), (0.25, 2.6)
+# It must also have grown this many times as much as the rest, for its size.
+STANDS_OUT = 2
+# With a smaller share of the step, the places that do the same work say too little of the machine's speed.
+LEAST_STEADY = 0.25
+
+Totals = dict[Place, float]
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """One side's."""
+
+    detailed: LineProfile
+    timed: Sequence[LineProfile] = ()
+
+
+def by_site(
+    profile: LineProfile, places: Places, is_new: bool, metric: str
+) -> dict[Place, dict[Site, float]]:
+    found: dict[Place, dict[Site, float]] = collections.defaultdict(dict)
+    for row in profile.rows:
+        for place, share in places.of(row.site, is_new).items() if row.amounts.get(metric) else ():
+            found[place][row.site] = share * row.amounts[metric]
+    return found
+
+
+def by_count(old: Profiles, new: Profiles, places: Places, metric: str, rise: float) -> Totals:
+    before, after = (_totals(side.detailed, places, side is new, metric) for side in (old, new))
+    rises = {place: after[place] - before.get(place, 0) for place in after}
+    return _largest({place: own for place, own in rises.items() if own >= OF_NEW_WORK[0] * rise}, math.inf)
+
+
+def by_time(old: Profiles, new: Profiles, places: Places, rise: float, evenly: bool = False) -> Totals:
+    """`rise` was measured by the pairs. `evenly`, a place may have grown no more than the others."""
+    before, after = ([_totals(each, places, side is new, TIME) for each in side.timed] for side in (old, new))
+    everywhere = {place for totals in (*before, *after) for place in totals}
+    changed = _with_new_work(old, new, places)
+    steady = everywhere - changed
+    usual = statistics.median(_sum(totals, steady) for totals in before)
+    is_steady = usual > LEAST_STEADY * statistics.median(sum(totals.values()) for totals in before)
+    # Each profile as if the machine had run at one speed.
+    was, now = (
+        [_scaled(totals, usual / _sum(totals, steady)) for totals in side] if is_steady else side
+        for side in (before, after)
+    )
+    rises = {place: _median(now, place) - _median(was, place) for place in everywhere}
+    named = {
+        place: rises[place]
+        for place in changed & everywhere
+        if rises[place] >= OF_NEW_WORK[0] * rise and _z(was, now, place) >= OF_NEW_WORK[1]
+    }
+    # What the new work leaves unexplained is in the rest, so the scaling took it for a slower machine.
+    rest = rise - sum(rises[place] for place in changed & everywhere)
+    for place in steady if rest >= OF_SAME_WORK[0] * rise else ():
+        size = _median(was, place)
+        own = _median(now, place) * (1 + is_steady * rest / usual) - size
+        stands_out = own * (usual - size) > STANDS_OUT * size * (rest - own)
+        shown = (stands_out and _z(was, now, place) >= OF_SAME_WORK[1]) or (
+            evenly and _z(before, after, place) >= OF_SAME_WORK[1]
+        )
+        if shown and own >= OF_SAME_WORK[0] * rise:
+            named[place] = own
+    return _largest(named, rise)
+
+
+def _with_new_work(old: Profiles, new: Profiles, places: Places) -> set[Place]:
+    """Those that run more or less often, or call other operators or give them other inputs."""
+    calls: dict[tuple[Place, str, tuple[str, ...]], float] = collections.defaultdict(float)
+    for side, sign in ((old, -1), (new, 1)):
+        for place, sites in by_site(side.detailed, places, side is new, "operators").items():
+            for site, count in sites.items():
+                calls[place, site.operator, site.inputs] += sign * count
+    changed = {place for (place, _, _), difference in calls.items() if abs(difference) > 1e-6}
+    before, after = (_totals(side.detailed, places, side is new, HITS) for side in (old, new))
+    for place in before.keys() | after.keys():
+        fewer, more = sorted((before.get(place, 0), after.get(place, 0)))
+        if not isinstance(place, str) and more > HIT_NOISE * fewer:
+            changed.add(place)
+    return changed
+
+
+def _largest(rises: Totals, most: float) -> Totals:
+    """A profiler slows small operators, so the places are never given more than was measured without it."""
+    first = dict(sorted(rises.items(), key=lambda pair: -pair[1])[:MOST_PLACES])
+    return _scaled(first, min(1, most / sum(first.values()))) if first else {}
+
+
+def _totals(profile: LineProfile, places: Places, is_new: bool, metric: str) -> Totals:
+    return {place: sum(sites.values()) for place, sites in by_site(profile, places, is_new, metric).items()}
+
+
+def _sum(totals: Totals, places: set[Place]) -> float:
+    return sum(amount for place, amount in totals.items() if place in places)
+
+
+def _scaled(totals: Mapping[Place, float], factor: float) -> Totals:
+    return {place: amount * factor for place, amount in totals.items()}
+
+
+def _median(profiles: Sequence[Totals], place: Place) -> float:
+    return statistics.median(totals.get(place, 0) for totals in profiles)
+
+
+def _z(before: Sequence[Totals], after: Sequence[Totals], place: Place) -> float:
+    larger = sum(new.get(place, 0) > old.get(place, 0) for old in before for new in after)
+    pairs = len(before) * len(after)
+    return (larger - pairs / 2) / math.sqrt(pairs * (len(before) + len(after) + 1) / 12)
