@@ -131,3 +131,41 @@ def test_the_metrics_that_we_write_keep_their_axes(tmp_path):
         tmp_path, {"test_eval[vgg16-cuda-inductor-fp16-bs8-ws2]_latency": 10.0}
     ).measurements
     assert (found.name, found.throughput) == ("test_eval[vgg16-cuda-fp16-bs8-inductor-ws2]", 1600)
+
+
+def published(folder, device, steps, batch=None):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{device}_float_model_train_benchmark.csv").write_text("\n".join(["vgg16", *map(str, steps)]))
+    if batch:
+        write_json(folder / "config.json", {"BATCH_SIZE": batch})
+    return folder
+
+
+STEPS = [30.5 + step / 7 for step in range(50)]
+
+
+@pytest.mark.parametrize(
+    ("device", "steps", "others", "batch", "count"),
+    [
+        ("DGX", STEPS, STEPS, 12, 1),
+        ("DGX", STEPS, STEPS, None, 1),
+        ("A100-SXM4", STEPS[:3], STEPS[:3], 12, 1),
+        ("DGX", STEPS[:3], STEPS[:3], 12, 2),
+        ("A100-SXM4", STEPS, [*STEPS[:-1], 99.5], 12, 2),
+        ("A100-SXM4", STEPS, STEPS, 4, 2),
+    ],
+)
+def test_samples_that_were_published_twice_count_once(tmp_path, device, steps, others, batch, count):
+    fork = published(tmp_path / "fork", device, others, batch)
+    read = read_sources([fork, published(tmp_path / "origin", "A100_SXM4", steps, 12)])
+    assert (len(read.runs), len(read.ignored)) == (count, 2 - count)
+    assert read.runs[-1].measurements[0].work.case.batch_size == 12
+
+
+def test_a_copy_gives_way_to_the_run_that_has_more(tmp_path):
+    published(tmp_path / "fork", "A100", STEPS)
+    published(tmp_path / "origin", "A100_1_gpus", STEPS)
+    published(tmp_path / "origin", "A100_2_gpus", [2 * step for step in STEPS])
+    read = read_sources([tmp_path])
+    assert [[m.work.case.world_size for m in run.measurements] for run in read.runs] == [[1, 2]]
+    assert read.ignored == [(tmp_path / "fork", "the same samples as in origin, for 1 of its results")]

@@ -14,7 +14,7 @@ from stepbench.core.phrases import some_of
 from stepbench.core.results.run import Run
 from stepbench.store.files import read_json, read_text
 from stepbench.store.format import reader, schema
-from stepbench.store.importers import gpu_benchmark, rocm, timm, torchbench
+from stepbench.store.importers import copies, gpu_benchmark, rocm, timm, torchbench
 from stepbench.store.importers.gpu_benchmark import CONFIG, EXAMPLE, SYSTEM_INFO, FileName, SystemInfo
 from stepbench.store.importers.sheets import header_index, read_lines
 
@@ -50,7 +50,7 @@ def read_sources(
     batch_sizes: Mapping[Path, int] | None = None,
     unnamed: str | None = None,
 ) -> Sources:
-    """Runs come in the order of `paths`, and a file that is reached twice is read once.
+    """Runs come in the order of `paths`, and a file that is reached twice, or a copy of a result, is read once.
 
     The baseline's samples of an A/B run are left out, as neither a report nor a new comparison uses them.
 
@@ -65,7 +65,8 @@ def read_sources(
     for path, files in files_of.items():
         if not any(file.resolve() in sources.files for file in files):
             raise UsageError(f"{path}: holds no result{_examples(path, sources.ignored)}")
-    return replace(sources, runs=rocm.without_copies(sources.runs))
+    runs, copied = copies.without_copies(rocm.without_copies(sources.runs))
+    return replace(sources, runs=runs, ignored=[*sources.ignored, *copied])
 
 
 def _examples(folder: Path, ignored: Sequence[tuple[Path, str]]) -> str:

@@ -236,7 +236,7 @@ def folder_runs(
         by_device.setdefault(sheet.name.device_name.casefold(), []).append(sheet)
     runs = []
     for device, own in by_device.items():
-        is_last = one_device or _letters(device) == _letters(system.device_name or "")
+        is_last = one_device or imported.letters(device) == imported.letters(system.device_name or "")
         facts = system if is_last else SystemInfo()
         outcomes = (outcome for sheet in own for outcome in _outcomes(folder, sheet, config, facts, is_last))
         runs += imported.runs(outcomes, GPU_BENCHMARK, folder, facts.environment, facts.started)
@@ -282,7 +282,3 @@ def _misfit(config: Config, gpus: int, is_last: bool) -> str | None:
     if config.gpus not in (None, gpus):
         return f"it is of a run on {config.gpus} GPU(s), not {gpus}"
     return f"{gpus} GPUs cannot share a batch of {config.batch_size}" if config.batch_size % gpus else None
-
-
-def _letters(device_name: str) -> str:
-    return re.sub(r"[\W_]", "", device_name).casefold()

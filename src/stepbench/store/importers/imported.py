@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -114,3 +115,8 @@ def runtime(environment: Environment) -> str | None:
     if environment.cuda_version:
         return "cuda"
     return "hip" if environment.hip_version or environment.miopen_version else None
+
+
+def letters(device_name: str) -> str:
+    """The same however a file's name spells it."""
+    return re.sub(r"[\W_]", "", device_name).casefold()
