@@ -35,7 +35,8 @@ def memory(mebibytes, trusted=True):
 
 def generation(model, first_token_ms, decode_rate, **axes):
     figures = {"time_to_first_token": first_token_ms / 1e3, "decode_tokens_per_second": decode_rate}
-    return result(model, "generate", seq_len=128, new_tokens=32, info={"generation": figures}, **axes)
+    axes = {"seq_len": 128, "new_tokens": 32, **axes}
+    return result(model, "generate", info={"generation": figures}, **axes)
 
 
 def eventful_history(folder):

@@ -9,6 +9,8 @@ import pytest
 
 QUIET = ("gpu", "quic", "background-networking", "component-update", "sync", "dev-shm-usage")
 DESKTOP, PHONE = 1400, 390
+# WebDriver's keys.
+SELECT_ALL, ESCAPE = "\ue009a\ue000", "\ue00c"
 OUT_OF_VIEW = """
 const wide = document.documentElement.clientWidth;
 const outside = (box) => box.width && (box.left < 0 || box.right > wide);
@@ -63,7 +65,11 @@ class Page:
         from selenium.webdriver.support.select import Select
 
         for name, value in filters.items():
-            Select(self.session.find_element("id", name.replace("_", "-"))).select_by_value(value)
+            control = self.session.find_element("id", name.replace("_", "-"))
+            if name == "model":
+                control.send_keys(SELECT_ALL, value, "\n")
+            else:
+                Select(control).select_by_value(value)
         self.settle()
 
     def find(self, selector):

@@ -4,11 +4,20 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from history_samples import commit_of, label_of, stored_run
+from history_samples import commit_of, generation, label_of, stored_run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from report_samples import PUBLISHED, card_folder, parts_of, report_of, result, saved_run, values
+from report_samples import (
+    PUBLISHED,
+    card_folder,
+    parts_of,
+    report_of,
+    result,
+    saved_run,
+    timings_file,
+    values,
+)
 from stepbench.report.page.cards import BLUE, ORANGE
 from stepbench.report.page.sections.pair import pair_table
 
@@ -28,7 +37,7 @@ def test_throughput_and_its_spread(tmp_path):
 def test_a_device_that_stalls_is_ranked_by_its_whole_time(tmp_path):
     stalling = result() | {"stats": {"data": [0.05] * 4 + [0.8]}}
     (chart,) = parts_of(cards(tmp_path, Stalls=[stalling], Steady=[result(ms=100)]), "ranking")
-    assert [(bar.label, bar.text) for bar in chart.bars] == [("Steady", "120"), ("Stalls", "60.0 (2.00x)")]
+    assert [(bar.text, bar.remark) for bar in chart.bars] == [("120", ""), ("60.0", "0.50x of the Steady")]
     assert chart.bars[1].high == pytest.approx(12 / 0.05)
 
 
@@ -208,13 +217,70 @@ def test_each_kind_of_parallelism_has_its_own_line(tmp_path):
     assert [line.label for line in chart.lines] == ["A (ddp, A.json)", "A (fsdp, A.json)"]
 
 
+def test_a_line_over_device_counts_is_named_for_one_device(tmp_path):
+    for gpus in (2, 3, 4):
+        timings_file(tmp_path, f"TITAN Xp_{gpus}_gpus_float_model_train_benchmark.csv", {"vgg16": gpus + 0.5})
+    (chart,) = parts_of(report_of(tmp_path), "scaling")
+    assert [line.label for line in chart.lines] == ["TITAN Xp"]
+
+
+def test_generation_opens_on_its_two_phases_by_prompt_length(tmp_path):
+    phases = {512: (40, 45), 128: (10, 50)}
+    report = cards(
+        tmp_path, A=[generation("llama", *phases[n], seq_len=n, shown=("seq_len",)) for n in phases]
+    )
+    assert next(iter(report.sections)) == "generation"
+    assert "scaling" not in report.sections
+    lines = parts_of(report, "generation")[:2]
+    assert [(c.x_axis, c.axis, [(x, bar.value) for x, bar in c.lines[0].points]) for c in lines] == [
+        ("prompt length", "ms to the first token", [(128, 10), (512, 40)]),
+        ("prompt length", "decode tokens/s", [(128, 50), (512, 45)]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("runs", "models"),
+    [
+        ([["t/a.py", "t/b.py"]], ["a.py::test_f", "b.py::test_f"]),
+        ([["a.py::One", "a.py::Two"]], ["a.py::One::test_f", "a.py::Two::test_f"]),
+        ([["x/a.py", "y/a.py"], ["y/a.py"]], ["x/a.py::test_f", "y/a.py::test_f", "y/a.py::test_f"]),
+        ([["a.py"], ["b.py"]], ["a.py::test_f", "b.py::test_f"]),
+        ([["a.py"], ["tests/a.py"]], ["test_f", "test_f"]),
+    ],
+)
+def test_tests_of_one_name_are_told_apart(tmp_path, runs, models):
+    for number, places in enumerate(runs):
+        results = [result("test_f") | {"name": f"{place}::test_f[train-cuda-fp32]"} for place in places]
+        saved_run(tmp_path / f"{number}.json", results)
+    assert [row.work.case.model for row in report_of(tmp_path, model=["test_f"]).rows] == models
+
+
+def test_results_that_differ_only_in_name_are_told_apart(tmp_path):
+    (chart,) = parts_of(cards(tmp_path, A=[result() | {"name": name} for name in ("one", "two")]), "overview")
+    assert len(values(chart)) == 2
+
+
+def test_a_far_slower_device_keeps_two_digits(tmp_path):
+    (chart,) = parts_of(cards(tmp_path, GPU=[result(ms=2)], CPU=[result(ms=500)]), "ranking")
+    assert chart.bars[1].remark == "0.0040x of the GPU"
+
+
+def test_many_cases_that_are_left_out_are_counted_as_cases(tmp_path):
+    more = [result(f"m{number}", mode) for number in range(10) for mode in ("train", "eval")]
+    shared = [result(), result(mode="eval")]
+    report = cards(tmp_path, A=[*shared, *more], B=shared, C=[result(precision="fp16")])
+    chart, apart = parts_of(report, "score")
+    assert "have them: 20 cases, such as those of m0; m1;" in chart.note
+    assert apart.rows[0][1].endswith("precision fp16, not fp32")
+
+
 def test_timms_protocol_ranks_by_the_mean(tmp_path):
     steady, stalling = (result(mode="eval", protocol="timm", ms=ms) for ms in (100, 90))
     steady["stats"]["data"], stalling["stats"]["data"] = [0.1] * 4, [0.09, 0.09, 0.09, 0.33]
     (chart,) = parts_of(cards(tmp_path, Stalling=[stalling], Steady=[steady]), "ranking")
     assert [(bar.place, bar.label, bar.text) for bar in chart.bars] == [
         (1, "Steady", "120"),
-        (2, "Stalling", "80.0 (1.50x)"),
+        (2, "Stalling", "80.0"),
     ]
 
 

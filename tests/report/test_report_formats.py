@@ -91,7 +91,7 @@ def test_images(tmp_path, run):
     other = saved_run(tmp_path / "other.json", [result(ms=200)], card="<b>$x^$")
     run_command(run, other, "-o", tmp_path / "out.svg", "-o", tmp_path / "out.PNG")
     texts = {element.text for element in ElementTree.parse(tmp_path / "out.svg").findall(".//{*}text")}
-    assert {"2. <b>$x^$", "1. Card", "120", "60.0 (2.00x)", "1,000", "500"} <= texts
+    assert {"2. <b>$x^$", "1. Card", "120", "60.0 (0.50x of the Card)", "1,000", "500"} <= texts
     assert (tmp_path / "out.PNG").read_bytes().startswith(b"\x89PNG")
 
 

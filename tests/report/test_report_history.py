@@ -55,6 +55,7 @@ def test_history_follows_the_commits_whenever_they_were_measured(tmp_path, rebas
     report = report_of(tmp_path)
     (event,) = report.history.events
     assert (event.what, event.commits) == ("slower +400.0%", f"{commit_of(4)[:7]}..{commit_of(5)[:7]}")
+    assert event.source.day == ("2024-02-01" if rebased else "2024-01-05")
     assert [row.source.run.commit.id for row in report.current] == [commit_of(8)]
 
 
@@ -72,6 +73,7 @@ def test_a_crash_is_a_break_and_a_step_is_found_across_it(tmp_path):
     events = events_in(tmp_path, [[result()]] * 4 + [None] * 2 + [[result(ms=150)]] * 4)
     assert told(events) == [("slower +50.0%", 7), ("crashed", 5)]
     assert events[0].commits == f"{commit_of(4)[:7]}..{commit_of(7)[:7]}"
+    assert [event.state for event in events] == ["open", "mended"]
     assert events[1].detail == f"SIGSEGV; 2 runs; measured again in {label_of(7)}"
 
 
@@ -94,6 +96,28 @@ def test_an_older_peak_makes_no_step(tmp_path):
 
 def test_a_jump_in_the_newest_run_is_not_called_lasting(tmp_path):
     assert told(events_in(tmp_path, [[result()]] * 5 + [[result(ms=200)]])) == [("maybe slower +100.0%", 6)]
+
+
+@pytest.mark.parametrize(
+    ("levels", "states"),
+    [
+        ({100: 8, 150: 8, 101: 8}, [(9, "mended")]),
+        ({100: 8, 200: 8, 140: 8}, [(9, "partly mended")]),
+        ({100: 8, 150: 8, 101: 1}, [(9, "maybe mended")]),
+        ({100: 8, 150: 8, 101: 8, 151: 8}, [(25, "open"), (9, "mended")]),
+        ({100: 8, 120: 8, 180: 8, 121: 8}, [(9, "open"), (17, "mended")]),
+    ],
+)
+def test_a_slowdown_says_what_became_of_it(tmp_path, levels, states):
+    events = events_in(tmp_path, [[result(ms=ms)] for ms, runs in levels.items() for _ in range(runs)])
+    rises = [event for event in events if event.step.ratio > 1]
+    assert [(event.source.number, event.state) for event in rises] == states
+    assert [bool(bisect_command(event)) for event in rises] == [state != "mended" for _, state in states]
+
+
+def test_other_work_does_not_mend_a_slowdown(tmp_path):
+    runs = [[result()]] * 4 + [[result(ms=200)]] * 4 + [[result(batch_size=4)]] * 4
+    assert [event.state for event in events_in(tmp_path, runs)] == ["unknown", ""]
 
 
 def test_the_order_of_saving_outranks_a_wrong_clock(tmp_path):

@@ -4,9 +4,9 @@ from dataclasses import asdict
 
 import pytest
 from history_samples import commit_of, eventful_history, generation, label_of
-from report_browser import DESKTOP, PHONE, chromium
+from report_browser import DESKTOP, ESCAPE, PHONE, chromium
 
-from report_samples import card_folder, result, run_command, saved_run
+from report_samples import card_folder, result, run_command, saved_run, timings_file, write_json
 from stepbench.core.results.comparison import Cause
 
 pytestmark = pytest.mark.slow
@@ -47,7 +47,9 @@ def test_any_two_cards(tmp_path, show, width):
     page = show(width)
     assert page.texts("h2")[:2] == ["Overall score", "Side by side"]
     assert page.bar_names("ranking")[:3] == ["1. Two", "2. One", "3. Partial"]
-    assert page.texts("#ranking .textpoint")[:3] == ["240", "120 (2.00x)", "30.0 (8.00x)"]
+    assert page.texts("#ranking .textpoint")[:5] == [
+        *("240", "120", "30.0", "0.50x of the Two", "0.12x of the Two")
+    ]
     assert page.texts("#pair .answer") == [
         "One is 1.26 times as fast as Two, over the 3 cases that both have."
     ]
@@ -56,8 +58,58 @@ def test_any_two_cards(tmp_path, show, width):
     assert page.texts("#pair .answer") == [
         "Two is 8.00 times as fast as Partial, over the 1 case that both have."
     ]
-    page.choose(side_b="Unknown")
-    assert page.texts("#pair .answer") == ["These two share no case."]
+
+
+def test_two_sides_that_share_nothing_say_why_under_any_filter(tmp_path, show):
+    for card in ("A", "Alike"):
+        card_folder(tmp_path, card, float={"resnet50": 100.0})
+    card_folder(tmp_path, "Other", float={"vgg16": 100.0})
+    card_folder(tmp_path, "Small", batch=4)
+    card_folder(tmp_path, "Unknown", batch=None)
+    evaluating = timings_file(
+        tmp_path / "Eval", "Eval_float_model_inference_benchmark.csv", {"resnet50": 9.5}
+    )
+    write_json(evaluating.with_name("config.json"), {"BATCH_SIZE": 12})
+    page = show()
+    assert page.texts("#side-b [label='Shares cases with A'] option") == ["Alike"]
+    assert page.texts("#side-b option") == ["Alike", "Eval", "Other", "Small", "Unknown"]
+    page.choose(mode="eval")
+    assert page.texts("#pair .answer") == ["The filters hide the 1 case that these two share."]
+    for side, cause in {
+        "Unknown": "do not record its batch size. If you know it, write the report again with --batch-size",
+        "Small": "resnet50, with batch size 12 against 4. Measure one of them again",
+        "Eval": "with mode train against eval",
+        "Other": "no model in common",
+    }.items():
+        page.choose(side_b=side)
+        assert page.texts("#pair .answer") == ["These two share no case."]
+        assert cause in page.find("#pair .cause").text
+    page.choose(side_a="Other")
+    assert page.texts("#pair option:checked") == ["Other", "A"]
+
+
+def test_searching_for_a_model_and_keeping_the_place(tmp_path, show):
+    models = ["timm:convnext_t", "timm:convnext_tiny", *(f"timm:m{number}" for number in range(20))]
+    for card in "AB":
+        saved_run(tmp_path / f"{card}.json", [result(model) for model in models], card)
+    page = show()
+    run = page.session.execute_script
+    top = "return Math.round(document.getElementById('results').getBoundingClientRect().top)"
+    page.click("nav a", "All results")
+    place, entries = pytest.approx(run(top), abs=1), run("return history.length")
+    page.find("#model").send_keys("ConvNext_tiny")
+    assert {row[0] for row in page.rows("results")} == {"timm:convnext_tiny, train, fp32"}
+    assert (run(top), run("return history.length")) == (place, entries + 1)
+    page.open(tmp_path / "report.html", address=run("return location.hash"))
+    assert (run(top), len(page.rows("results")), page.find("#unknown").text) == (place, 2, "")
+    assert 0 < run(top) < 200 < run("return scrollY")
+    run("location.hash = 'precision=fp8&<b>gpu=A&a=C'")
+    page.click("#device summary")
+    assert 'no precision "fp8" and no filter "<b>gpu" and no side "C"' in page.find("#unknown").text
+    page.find("#device summary").send_keys(ESCAPE)
+    assert not page.find("#device div").is_displayed()
+    page.choose(model="absent")
+    assert page.find("#unknown").text == 'This report has no model "absent", so that is ignored.'
 
 
 @at_both_widths
@@ -70,10 +122,12 @@ def test_history_with_runs_that_are_not_devices(tmp_path, show, width):
     crash, slowdown, *_ = events = page.rows("history")
     assert [row[1].split()[0] for row in events] == ["crashed", "slower", "more", "work", "faster"]
     assert (crash[2], slowdown[2]) == (label_of(29), label_of(21))
-    assert slowdown[5].startswith(f"stepbench bisect {commit_of(20)[:12]} {commit_of(21)[:12]} --model slows")
+    assert (crash[3:5], slowdown[3:5]) == (["2026-01-02", "open"], ["2026-01-01", "open"])
+    assert page.texts("#history th")[-1] == "Command that finds the commit"
+    assert slowdown[6].startswith(f"stepbench bisect {commit_of(20)[:12]} {commit_of(21)[:12]} --model slows")
     assert page.texts("#history h3")[:2] == ["crashes, train, fp32", "slows, train, fp32"]
     assert page.texts("#history .ytitle")[:2] == ["ms per step", "peak MiB"]
-    assert page.texts("#history .xtick tspan.line")[:2] == label_of(1).split()
+    assert page.texts("#history .xtick tspan.line")[:3] == [*label_of(1).split(), "2026-01-01"]
     assert page.texts("#side-b option:checked") == [f"Card ({label_of(30)})"]
     assert [row[0] for row in page.rows("skipped")] == ["test_eval[model0-mps-fp32] and 19 more"]
     assert not [text for text in page.texts("main :is(td, li, option)") if ".json" in text or "host" in text]
@@ -90,6 +144,9 @@ def test_generation(tmp_path, show, width):
     saved_run(tmp_path / "a.json", [generation("llama", 40, 50), generation("gpt2", 5, 400)], card="Slow")
     saved_run(tmp_path / "b.json", [generation("llama", 20, 125)], card="Fast")
     page = show(width)
+    assert page.texts("h2")[0] == "Generation"
+    assert page.texts("#generation h4")[0] == "batch 12, prompt length 128, 32 new tokens"
+    assert "prompt time included" in page.texts("#ranking .xtitle")[0]
     axes = ["ms to the first token (lower is better)", "decode tokens/s (higher is better)"]
     assert page.texts("#generation .xtitle") == axes * 2
     assert page.bar_names("generation") == ["1. Fast", "2. Slow"] * 2 + ["gpt2"] * 2
@@ -109,6 +166,7 @@ def test_sorting_searching_and_filters_in_the_address(tmp_path, show, width):
     page.session.refresh()
     page.settle()
     assert page.bar_names("ranking") == page.bar_names("score") == ["1. A", "3. C"]
+    assert page.texts("#ranking .textpoint")[-1] == "0.33x of the A"
     assert page.texts("#pair .answer") == ["A is 3.00 times as fast as C, over the 1 case that both have."]
     assert [row[4] for row in page.rows("results")] == ["C", "A"]
     page.session.back()
@@ -185,4 +243,4 @@ def test_names_stay_text(tmp_path, show):
     assert page.texts(":is(main, #filters) :is(img, a, b, script)") == []
     assert MARKUP in page.texts("#failed td")
     assert "<b>Bold</b>" in page.texts("#side-a option")
-    assert "<b>2.json" in page.texts("#history .xtick text")
+    assert "<b>2.json" in page.texts("#history .xtick tspan.line")

@@ -52,6 +52,10 @@ class ChangePoint:
     def ratio(self) -> float:
         return self.after / self.before
 
+    def is_undone_at(self, value: float) -> bool:
+        """For a rise: the value is less than a step above the old level, and nearer to it than to the new one."""
+        return value < self.before * min(1 + SMALLEST_STEP, math.sqrt(self.ratio))
+
 
 def find_change_points(values: Sequence[float], series: int = 1) -> list[ChangePoint]:
     """Of positive values, oldest first. `series` is how many share the chance ALPHA of any false step."""

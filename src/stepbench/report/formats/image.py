@@ -19,9 +19,9 @@ from stepbench.report.table import Table
 MOST_CASES = 2
 # An image with more is too tall to post, and soon too tall to render.
 MOST_BARS = 400
-LONGEST_LABEL = 56
+LONGEST_LABEL, LONGEST_REMARK = 56, 40
 # In inches.
-WIDTH, MARGIN, LINE, BAR, AXIS, GAP = 10.0, 0.25, 0.19, 0.25, 0.5, 0.2
+WIDTH, MARGIN, LINE, BAR, AXIS, GAP, LETTER = 10.0, 0.25, 0.19, 0.25, 0.5, 0.2, 0.08
 NOTE_COLUMNS = 140
 INK, SOFT = "#1c2024", "#555e68"
 STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "stepbench", "font.size": 9.5}
@@ -92,17 +92,26 @@ def _figure(sheet: _Sheet) -> Figure:
             MARGIN / WIDTH, 1 - depth / height, line, va="top", size=size, weight=weight, color=colour
         )
     longest = max(len(_short(bar)) for _, chart in sheet.charts for bar in chart.bars)
-    left = MARGIN + 0.2 + 0.08 * longest
+    left = MARGIN + 0.2 + LETTER * longest
     for depth, chart in sheet.charts:
         tall = BAR * len(chart.bars)
-        box = (left / WIDTH, 1 - (depth + tall) / height, 1 - (left + MARGIN) / WIDTH, tall / height)
+        right = MARGIN + LETTER * max(len(_figures(bar)) for bar in chart.bars)
+        box = (left / WIDTH, 1 - (depth + tall) / height, 1 - (left + right) / WIDTH, tall / height)
         _draw(figure.add_axes(box), chart)
     return figure
 
 
 def _short(bar: Bar) -> str:
-    half, label = LONGEST_LABEL // 2, f"{bar.place}. {bar.label}" if bar.place else bar.label
-    return one_line(label if len(label) <= LONGEST_LABEL else f"{label[:half]}\u2026{label[1 - half :]}")
+    return _cut(f"{bar.place}. {bar.label}" if bar.place else bar.label, LONGEST_LABEL)
+
+
+def _figures(bar: Bar) -> str:
+    return bar.text + f" ({_cut(bar.remark, LONGEST_REMARK)})" * bool(bar.remark)
+
+
+def _cut(text: str, longest: int) -> str:
+    half = longest // 2
+    return one_line(text if len(text) <= longest else f"{text[:half]}\u2026{text[1 - half :]}")
 
 
 def _draw(axes: Axes, chart: Bars) -> None:
@@ -112,9 +121,9 @@ def _draw(axes: Axes, chart: Bars) -> None:
     for place, bar, end in zip(places, chart.bars, ends, strict=True):
         if bar.low is not None and bar.high is not None:
             axes.plot([bar.low, bar.high], [place, place], "|-", color=INK, linewidth=1, markersize=5)
-        axes.annotate(bar.text, (end, place), xytext=(5, 0), textcoords="offset points", va="center")
+        axes.annotate(_figures(bar), (end, place), xytext=(5, 0), textcoords="offset points", va="center")
     axes.set_yticks(places, [_short(bar) for bar in chart.bars])
-    axes.set(xlim=(0, 1.18 * max(ends)), ylim=(len(places) - 0.5, -0.5), axisbelow=True)
+    axes.set(xlim=(0, 1.02 * max(ends)), ylim=(len(places) - 0.5, -0.5), axisbelow=True)
     axes.set_xlabel(one_line(chart.axis), size=8.5, color=SOFT, labelpad=2)
     axes.tick_params(length=0)
     axes.grid(axis="x", color="#e8ebee")

@@ -14,12 +14,13 @@ from plotly.offline import get_plotlyjs
 
 from stepbench.core.cases.axes import MODES, PRECISIONS
 from stepbench.core.results.metrics import METRICS
+from stepbench.core.results.work import FINGERPRINTS
 from stepbench.report.page import phrases
 from stepbench.report.page.content import Report
 from stepbench.report.page.rows import Row
 from stepbench.report.page.sections.listings import HEADERS
 
-SCRIPTS = ("basics", "address", "tables", "charts", "timeline", "results", "pair", "page")
+SCRIPTS = ("basics", "address", "place", "filters", "tables", "charts", "timeline", "results", "pair", "page")
 # Numbers are written in these units, in which they are short.
 SCALES = {"seconds": 1e-3, "bytes": 2**20, "bytes at most": 2**20, "bytes/s": 1e9}
 # Enough that the page rounds as the terminal does. Past MANY_ROWS, metrics other than the time have fewer.
@@ -58,7 +59,7 @@ def _data(report: Report) -> dict[str, Any]:
             "device": list(devices),
         },
         "sections": list(report.sections.values()),
-        "runs": [(run.label, run.date) for run in sorted(report.sources, key=lambda run: run.position)],
+        "runs": [(run.label, run.day) for run in sorted(report.sources, key=lambda run: run.position)],
         "cases": [
             {
                 **phrases.tags(work),
@@ -66,9 +67,13 @@ def _data(report: Report) -> dict[str, Any]:
                 "setting": phrases.full_setting(work),
                 "unit": unit,
                 "work": works.get(work, NONE),
+                "unknown": phrases.unknowns(work),
+                "stated": phrases.stated(work),
             }
             for work, unit in cases
         ],
+        "defaults": phrases.defaults(),
+        "fingerprints": FINGERPRINTS,
         "results": {
             "case": [cases[row.work, row.unit] for row in report.rows],
             "device": [devices[row.device] for row in report.rows],

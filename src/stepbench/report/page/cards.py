@@ -37,6 +37,8 @@ class Bar:
     colour: str = BLUE
     tags: Tags = field(default_factory=dict)
     place: int | None = None
+    remark: str = ""
+    """Such as how it compares with the first."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,6 @@ class Bars:
 class Line:
     label: str
     points: list[tuple[float, Bar]]
-    tags: Tags
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ from stepbench.report.page.history import History
 from stepbench.report.page.rows import Row, rows_of
 from stepbench.report.page.sections import listings, pair
 from stepbench.report.page.sections.averages import gain_cards, score_cards
+from stepbench.report.page.sections.generation import generation_cards, has_phases
 from stepbench.report.page.sections.ranking import (
     CaseRanking,
     case_rankings,
-    generation_cards,
     overview_cards,
     ranking_cards,
 )
@@ -38,7 +38,7 @@ from stepbench.store.sources import Sources
 Question = Literal["run", "pair", "history", "devices"]
 # The sections that answer each question. The others follow in their usual order.
 OPENINGS: dict[Question, tuple[str, ...]] = {
-    "run": ("causes", "verdicts", "failed", "overview", "generation"),
+    "run": ("causes", "verdicts", "failed", "generation", "overview"),
     "pair": ("causes", "pair", "verdicts", "failed"),
     "history": ("history", "causes", "verdicts", "pair"),
     "devices": ("score", "pair", "ranking"),
@@ -53,9 +53,11 @@ NOTES = {
     "score": "1000 times the geometric mean of the reference's time over the device's, on the cases that all "
     "have. Over all that they share, two close devices may come out in the other order.",
     "pair": "Any two devices or runs, over the cases that those two share.",
-    "ranking": "Only results with the same batch size, protocol and settings share a chart. In brackets is the "
-    f"time over the first's. {WHISKERS}",
+    "ranking": "Only results with the same batch size, protocol and settings share a chart. Each speed is also "
+    f"given as a share of the first's. {WHISKERS}",
     "overview": f"Models do different work, so these are not rankings. {WHISKERS}",
+    "generation": "The first token comes once the whole prompt is read. Decode speed is that of the tokens "
+    "after it, over the whole batch. Lengths are in tokens.",
     "gain": "The time in fp32 over the time in the reduced precision, on one device in one run.",
     "causes": "The lines of your code behind a slower case or a count past its gate, and the operators that grew.",
     "verdicts": "As saved with the run.",
@@ -171,7 +173,7 @@ class Report:
                 ranking_cards(self.rankings, self.lead_model) if several else [],
                 [],
             ),
-            ("generation", "Generation", generation_cards(rows), []),
+            ("generation", "Generation", generation_cards(of_newest), []),
             ("gain", "Gain over fp32", gain_cards(of_newest, self.compared), ["precision"]),
             ("scaling", "Scaling", scaling_cards(of_newest), []),
             ("history", "History", self.history.cards(self.indices), []),
@@ -188,6 +190,8 @@ class Report:
             ("ignored", "Ignored files", table_cards(Table(("File", "Reason"), self.ignored)), FILTERS),
         ]
         opening = OPENINGS[self.question]
+        if self.question in ("pair", "devices") and self.compared and all(map(has_phases, rows)):
+            opening = ("causes", "generation", *opening)
         sections.sort(key=lambda entry: phrases.position(opening, entry[0]))
         return {
             key: Section(key, title, self._note(key), cards, ignores)
@@ -230,7 +234,7 @@ def _selected(rows: list[Row], filters: Mapping[str, Sequence[str]]) -> list[Row
         kept: set[str] = set()
         for pattern in patterns:
             matches = [value for value in values if value == pattern or fnmatch.fnmatchcase(value, pattern)]
-            matches = matches or [value for value in values if value.partition(":")[2] == pattern]
+            matches = matches or [value for value in values if value.endswith(f":{pattern}")]
             if not matches:
                 have = some_of(values, 12)
                 raise UsageError(f"--{name} {pattern}: no result matches; there are {have or 'none'}")

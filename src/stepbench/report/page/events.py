@@ -104,7 +104,8 @@ def _add_absences(all_series: list[Series], sources: Sequence[Source], rows: Seq
 # The runs on each side of a change of work whose median stands for that side.
 NEIGHBOURS = 5
 # In the order that they are listed.
-Urgency = Literal["bad", "break", "good"]
+Urgency = Literal["bad", "break", "mended", "good"]
+OPEN, MENDED = "open", "mended"
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,8 @@ class Event:
     """The last run that is surely from before it, and the first that is surely from after."""
     quantity: Quantity | None = None
     step: ChangePoint | None = None
+    state: str = ""
+    """What became of a rise or a failure."""
 
     @property
     def commits(self) -> str:
@@ -144,7 +147,12 @@ class Event:
 
 def events_of(series: Series, sharing: int) -> list[Event]:
     """`sharing` is how many series share the chance of a false step."""
-    steps = [e for rows in series.stretches for q in (TIME, MEMORY) for e in _steps(rows, q, sharing)]
+    steps = [
+        event
+        for rows in series.stretches
+        for quantity in (TIME, MEMORY)
+        for event in _steps(rows, quantity, sharing, newest=rows is series.stretches[-1])
+    ]
     return [*steps, *_work_changes(series), *_absences(series)]
 
 
@@ -153,26 +161,49 @@ def changed_environment(before: Row, after: Row) -> list[str]:
     return differences(before.source.machine, after.source.machine, before.measurement, after.measurement)
 
 
-def _steps(rows: Sequence[Row], quantity: Quantity, sharing: int) -> Iterator[Event]:
+def _steps(rows: Sequence[Row], quantity: Quantity, sharing: int, newest: bool) -> Iterator[Event]:
     # scipy is slow to import, and most reports have no history.
     from stepbench.verdict.change_points import find_change_points
 
     known = [row for row in rows if quantity.of(row)]
-    for step in find_change_points([quantity.of(row) or 0 for row in known], sharing):
+    steps = find_change_points([quantity.of(row) or 0 for row in known], sharing)
+    for step in steps:
         before, after = known[step.earliest - 1], known[step.latest]
         way = quantity.more if step.ratio > 1 else quantity.less
         facts = [f"{quantity.form(step.before)} -> {quantity.form(step.after)}"]
         facts += [] if step.lasting else ["too few runs since to be sure"]
+        state, since = _fate(step, steps, known, quantity) if step.ratio > 1 else ("", "")
+        if state not in ("", MENDED) and not newest:
+            state, since = "unknown", "the work has changed since"
         yield Event(
             known[step.index],
             known[step.index].source,
-            "bad" if step.ratio > 1 else "good",
+            "mended" if state == MENDED else "bad" if state else "good",
             f"{'' if step.lasting else 'maybe '}{way} {numbers.change(step.ratio)}",
-            "; ".join([*facts, *changed_environment(before, after)]),
+            "; ".join(filter(None, [*facts, *changed_environment(before, after), since])),
             (before.source, after.source),
             quantity,
             step,
+            state,
         )
+
+
+def _fate(
+    rise: ChangePoint, steps: list[ChangePoint], rows: list[Row], quantity: Quantity
+) -> tuple[str, str]:
+    """Its state, and the evidence."""
+    later = [step for step in steps if step.index > rise.index]
+    if back := next((step for step in later if rise.is_undone_at(step.after)), None):
+        source = rows[back.index].source
+        return MENDED, f"back to {quantity.form(back.after)} in {source.label}, on {source.day}"
+    *others, last = (quantity.of(row) or 0 for row in rows[rise.index :])
+    # A level that is noisy comes down that far now and then, so only an unbroken return counts.
+    still_high = itertools.dropwhile(rise.is_undone_at, reversed(others))
+    if rise.is_undone_at(last) and not any(map(rise.is_undone_at, still_high)):
+        return f"maybe {MENDED}", f"{quantity.form(last)} in the last run, too few runs to be sure"
+    if later and later[-1].after < rise.after:
+        return f"partly {MENDED}", f"now {quantity.form(later[-1].after)}"
+    return OPEN, ""
 
 
 def _work_changes(series: Series) -> Iterator[Event]:
@@ -195,11 +226,13 @@ def _absences(series: Series) -> Iterator[Event]:
         (first, _), (_, latest), over = spell[0], spell[-1], index < len(positions)
         end = f"measured again in {series.rows[index].source.label}" if over else "not measured since"
         before = series.rows[max(index - 1, 0)]
+        failed = status in FAILED_STATUSES
         yield Event(
             before,
             first,
-            "bad" if status in FAILED_STATUSES or not over else "break",
+            "bad" if not over else "mended" if failed else "break",
             status,
             "; ".join(filter(None, (latest.reason, numbers.counted(len(spell), "run"), end))),
             (before.source, first) if index else None,
+            state=MENDED * failed if over else OPEN,
         )

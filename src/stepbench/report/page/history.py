@@ -41,10 +41,15 @@ from stepbench.report.page.sources import Source
 from stepbench.report.table import Table
 from stepbench.verdict.gate import DEFAULT_THRESHOLD
 
-COLOURS = {"bad": VERMILION, "break": ORANGE, "good": BLUE}
+COLOURS = {"bad": VERMILION, "break": ORANGE, "mended": VERMILION, "good": BLUE}
 # Three at each level.
 FEWEST_RUNS = 6
-HEADERS = ("Case", "Change", "First seen in", "Commits", "Detail")
+HEADERS = ("Case", "Change", "First seen in", "Date", "State", "Detail")
+COMMAND = "Command that finds the commit"
+COMMAND_NOTE = (
+    "Run a command in the repository. It measures those commits again, and names the one that caused the rise, "
+    "or shows that none did."
+)
 
 
 class History:
@@ -63,7 +68,7 @@ class History:
     def summary(self) -> str:
         scope = f"{numbers.counted(len(self._events), 'case')} over {numbers.counted(self.runs, 'run')}"
         if self.events:
-            return f"{scope}. Slowdowns and failures come first, newest first."
+            return f"{scope}. Slowdowns and failures that are not mended come first, newest first."
         if self.runs < FEWEST_RUNS:
             return f"{scope}, which are too few to tell a lasting step from noise."
         return f"{scope}. No lasting step stands out from the noise, and no case failed or changed its work."
@@ -80,9 +85,8 @@ class History:
 
     def cards(self, indices: Mapping[Row, int]) -> list[Card]:
         lines = [[*self._cells(event), Command("", bisect_command(event)).line] for event in self.events]
-        cards = table_cards(
-            Table((*HEADERS, "Command"), lines, tags=[event.row.tags for event in self.events])
-        )
+        note, tags = COMMAND_NOTE * any(line[-1] for line in lines), [event.row.tags for event in self.events]
+        cards = table_cards(Table((*HEADERS, COMMAND), lines, note=note, tags=tags))
         rank = {id(event): place for place, event in enumerate(self.events)}
 
         def order(series: Series) -> tuple[int, object]:
@@ -100,7 +104,8 @@ class History:
         return event.row.name + f" on {event.row.device}" * self._several_devices
 
     def _cells(self, event: Event) -> list[str]:
-        return [self._name(event), event.what, event.source.label, event.commits, event.detail]
+        detail = "; ".join(filter(None, (event.detail, event.commits and f"commits {event.commits}")))
+        return [self._name(event), event.what, event.source.label, event.source.day, event.state, detail]
 
 
 def _order(event: Event) -> tuple[int, int, float]:
@@ -160,7 +165,7 @@ COMMIT_DIGITS = 12
 
 
 def bisect_command(event: Event) -> list[str]:
-    """Empty unless one of our own cases became slower or larger between two known commits."""
+    """Empty unless one of our own cases became slower or larger between two known commits, and still is."""
     if not (event.step and event.between and event.urgency == "bad" and event.row.work.case.rules is OWN):
         return []
     good, bad = (source.run.commit for source in event.between)

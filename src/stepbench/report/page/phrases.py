@@ -39,7 +39,8 @@ def setting(work: Work, omit: tuple[str, ...] = ()) -> str:
     """The axes that are not at their default. Fingerprints are named only where two results differ in them."""
     fixed = ("optimizer",) if work.case.optimizer == work.case.rules.optimizer else ()
     keys = [key for key in work.stated if key not in (*KIND, *FINGERPRINTS, *fixed, *omit)]
-    return ", ".join(_phrase(key, work.get(key)) for key in keys)
+    keys += ["test"] * (work.test not in (None, work.case.model) and "test" not in omit)
+    return ", ".join(_phrase(key, work) for key in keys)
 
 
 def full_setting(work: Work) -> str:
@@ -75,12 +76,21 @@ def why_apart(work: Work, ranked: Work | None) -> str:
     if work.unknowns:
         return f"{unknowns(work)} unknown"
     keys = _causes(key for key in WORK_FIELDS if work.get(key) != ranked.get(key)) if ranked else []
-    return "; ".join(f"{_phrase(k, work.get(k))}, not {_value(ranked.get(k))}" for k in keys if ranked)
+    return "; ".join(f"{_phrase(k, work)}, not {_value(ranked.get(k))}" for k in keys if ranked)
+
+
+def stated(work: Work) -> dict[str, str]:
+    """The values that are not at their default, for the page to say how any two differ."""
+    return {key: _value(work.get(key)) for key in work.stated}
+
+
+def defaults() -> dict[str, str]:
+    return {key: _value(Work().get(key)) for key in WORK_FIELDS}
 
 
 def changes(before: Work, after: Work) -> str:
     keys = _causes(after.differing(before))
-    return "; ".join(f"{_phrase(key, before.get(key))} -> {_value(after.get(key))}" for key in keys)
+    return "; ".join(f"{_phrase(key, before)} -> {_value(after.get(key))}" for key in keys)
 
 
 def _causes(differing: Iterable[str]) -> list[str]:
@@ -98,7 +108,10 @@ def _value(value: Any) -> str:
     return {"None": "unset", "True": "on", "False": "off"}.get(str(value), str(value))
 
 
-def _phrase(key: str, value: Any) -> str:
+def _phrase(key: str, work: Work) -> str:
+    value = work.get(key)
+    if key == "seq_len":
+        return f"{'prompt' if work.case.mode == 'generate' else 'sequence'} length {_value(value)}"
     if (key, value) == ("world_size", 1):
         return "1 device"
     own = AXES[key].phrase if key in AXES and value else ""

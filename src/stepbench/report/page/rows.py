@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from stepbench.core.cases.device import Device
@@ -12,6 +12,7 @@ from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.metrics import MetricSpec
 from stepbench.core.results.work import Work
+from stepbench.report.grouping import grouped
 from stepbench.report.numbers import counted
 from stepbench.report.page import phrases
 from stepbench.report.page.cards import BLUE
@@ -61,7 +62,8 @@ class Row:
 
     @property
     def unit(self) -> str:
-        return self.measurement.unit or "items/s"
+        prompt = ", prompt time included" * (self.work.case.mode == "generate")
+        return (self.measurement.unit or "items/s") + prompt
 
     @property
     def throughput(self) -> float | None:
@@ -90,17 +92,42 @@ class Row:
         return metric.of(self.measurement.metrics)
 
 
-def rows_of(sources: Iterable[Source]) -> Iterator[Row]:
+def rows_of(sources: Sequence[Source]) -> Iterator[Row]:
     for_ranking = functools.cache(Work.for_ranking)  # a history repeats it in every run
+    namesakes = _namesakes(sources)
     for source in sources:
         taken = set()
         for outcome in source.run.outcomes:
             if (result := outcome.measurement) and outcome.status == "measured":
                 hardware, work = _hardware(result, source), for_ranking(result.work)
+                if model := namesakes.get(_test(result)):
+                    work = work.changed(model=model)
                 if (hardware, work) in taken:  # they differ in something that only the name records
                     work = replace(work, test=result.name)
                 taken.add((hardware, work))
                 yield Row(source, hardware, work, result, outcome.comparison, result.step_seconds)
+
+
+def _test(result: Measurement) -> str:
+    return result.name.partition("[")[0]
+
+
+def _namesakes(sources: Sequence[Source]) -> dict[str, str]:
+    """A test's function names its model. Where two tests share that name, each gets its file and class too."""
+    runs = [
+        {test for m in source.run.measurements if (test := _test(m)).endswith(f"::{m.work.case.model}")}
+        for source in sources
+    ]
+    names: dict[str, str] = {}
+    for tests in grouped(set().union(*runs), lambda test: test.rpartition("::")[2]).values():
+        # Between runs, the folders may differ only because pytest was started elsewhere.
+        short = {test: test.rpartition("/")[2] for test in tests}
+        together = (run.intersection(tests) for run in runs if len(tests) > 1)
+        if any(len({short[test] for test in own}) < len(own) for own in together):
+            names |= {test: test for test in tests}
+        elif len(set(short.values())) > 1:
+            names |= short
+    return names
 
 
 def _hardware(measurement: Measurement, source: Source) -> Hardware:

@@ -68,6 +68,12 @@ class Source:
     def date(self) -> str:
         return f"{self.run.saved_at:%Y-%m-%d %H:%M}" if self.run.saved_at else ""
 
+    @property
+    def day(self) -> str:
+        """Its commit's, as history follows the commits; or else its own."""
+        time = (self.run.commit and self.run.commit.time) or self.run.saved_at
+        return f"{time:%Y-%m-%d}" if time else ""
+
 
 def short(commit: Commit) -> str:
     return commit.id[:SHORT_COMMIT] + "+" * commit.dirty

@@ -16,7 +16,7 @@ function hoverText(lines) {
   return lines.flatMap((line) => line.match(pieces) ?? []).map(plain).join("<br>");
 }
 
-const hover = (bar) => hoverText([`${bar.label}: ${bar.text}`, ...bar.detail.split("\n")]);
+const hover = (bar) => hoverText([`${bar.label}: ${bar.text}`, bar.remark, ...bar.detail.split("\n")]);
 
 function whiskers(bars) {
   return {
@@ -58,8 +58,11 @@ function drawBars(parent, chart) {
   const right = bars.reduce((most, bar) => Math.max(most, end(bar)), chart.reference ?? 0);
   const left = bars.reduce((least, bar) => Math.min(least, bar.low ?? bar.value), 0);
   const span = right - left || 1;
+  // In pixels. A remark goes below its bar.
+  const remarked = bars.some((bar) => bar.remark);
+  const [thick, row] = phone.matches ? [15, 38 + 14 * remarked] : remarked ? [17, 35] : bars.length > 15 ? [15, 21] : [19, 27];
   const marks = {
-    ...(points ? { type: "scatter", mode: "markers" } : { type: "bar", orientation: "h", width: phone.matches ? 0.4 : 0.72 }),
+    ...(points ? { type: "scatter", mode: "markers" } : { type: "bar", orientation: "h", width: thick / row }),
     x: bars.map((bar) => bar.value),
     y: places,
     error_x: whiskers(bars),
@@ -77,16 +80,23 @@ function drawBars(parent, chart) {
     cliponaxis: false,
     hoverinfo: "skip",
   };
+  const remarks = {
+    ...figures,
+    x: bars.map(() => 0),
+    y: places.map((place) => place + (thick / 2 + 7) / row),
+    text: bars.map((bar) => plain(shortened(bar.remark))),
+    textfont: { size: 11 },
+  };
   const ticktext = bars.map((bar) => plain(shortened(bar.place ? `${bar.place}. ${bar.label}` : bar.label)));
   // On a phone, each name goes above its bar.
   const over = { xref: "paper", x: 0, xanchor: "left", yanchor: "bottom", borderpad: 0, showarrow: false, font: { size: 12 } };
-  const names = phone.matches ? ticktext.map((text, y) => ({ ...over, text, y: y - 0.2 })) : [];
+  const names = phone.matches ? ticktext.map((text, y) => ({ ...over, text, y: y - thick / 2 / row })) : [];
   const yaxis = { tickvals: places, ticktext, showticklabels: !phone.matches, showgrid: false };
-  plot(parent, [marks, figures], {
-    height: 52 + bars.length * (phone.matches ? 38 : bars.length > 15 ? 21 : 27),
+  plot(parent, [marks, figures, ...(remarked ? [remarks] : [])], {
+    height: 52 + (bars.length + remarked / 4) * row,
     margin: { l: 6, r: 12 + 7.5 * Math.max(...bars.map((bar) => bar.text.length)), t: 4, b: 44 },
     xaxis: axis(chart.axis, { range: [points ? left - span * 0.05 : 0, right + span * 0.02], exponentformat: "none" }),
-    yaxis: axis("", { ...yaxis, range: [bars.length - 0.5, phone.matches ? -0.7 : -0.5] }),
+    yaxis: axis("", { ...yaxis, range: [bars.length - 0.5 + remarked / 4, phone.matches ? -0.7 : -0.5] }),
     annotations: names,
     shapes: chart.reference === null ? [] : [uprightLine(chart.reference)],
   });

@@ -3,7 +3,6 @@
 const CARDS_AT_ONCE = 4;
 const PARTS_AT_ONCE = 4;
 const NO_MATCH = "Nothing here matches the filters.";
-const SELECTS = FILTERS.filter((name) => name !== "device");
 const DRAW = {
   bars: drawBars,
   intervals: drawBars,
@@ -17,7 +16,8 @@ const DRAW = {
 function filteredPart(part) {
   const list = ["bars", "lines", "rows"].find((key) => part[key]);
   if (!list) return part;
-  const kept = part[list].filter((item, index) => passes(item.tags ?? part.tags[index] ?? {}));
+  const tags = (item, index) => item.points?.map(([, bar]) => bar.tags) ?? [item.tags ?? part.tags[index] ?? {}];
+  const kept = part[list].filter((item, index) => tags(item, index).some(passes));
   return kept.length ? { ...part, [list]: kept } : null;
 }
 
@@ -56,53 +56,23 @@ function drawSection(main, section) {
 }
 
 function draw() {
-  readAddress();
-  for (const name of SELECTS) document.getElementById(name).value = filters[name][0] ?? "";
-  for (const box of document.querySelectorAll("#device input")) box.checked = filters.device.includes(box.value);
-  document.querySelector("#device summary").textContent = `Devices: ${filters.device.length || "all"}`;
+  showFilters();
   const main = document.getElementById("sections");
   main.querySelectorAll(".chart").forEach((chart) => Plotly.purge(chart));
   main.replaceChildren();
   for (const section of report.sections) drawSection(main, section);
 }
 
-function addFilters() {
-  const choose = (name, values) => {
-    remember(name, values);
-    draw();
-  };
-  for (const name of SELECTS) {
-    const select = document.getElementById(name);
-    select.add(new Option("All", ""));
-    for (const value of report.choices[name]) select.add(new Option(value, value));
-    select.addEventListener("change", () => choose(name, select.value));
-  }
-  const menu = document.getElementById("device");
-  menu.hidden = report.choices.device.length < 2;
-  for (const device of report.choices.device) {
-    const label = add(menu.lastElementChild, "label");
-    Object.assign(add(label, "input"), { type: "checkbox", value: device });
-    label.append(` ${device}`);
-  }
-  menu.addEventListener("change", () => choose("device", [...menu.querySelectorAll(":checked")].map((box) => box.value)));
-  document.addEventListener("click", (event) => menu.contains(event.target) || (menu.open = false));
-}
-
-// The address holds the filters, so a link to a section scrolls without changing it.
-function addContents() {
-  for (const { key, title } of report.sections) {
-    const link = add(document.getElementById("contents"), "a", title);
-    link.href = `#${key}`;
-    link.addEventListener("click", (event) => {
-      event.preventDefault();
-      document.getElementById(key).scrollIntoView();
-    });
-  }
+function followAddress() {
+  readAddress();
+  control("model").value = filters.model[0] ?? "";
+  draw();
+  goTo(address.get("at"));
 }
 
 document.getElementById("summary").textContent = report.summary;
 addFilters();
 addContents();
-addEventListener("popstate", draw);
-phone.addEventListener("change", draw);
-draw();
+addEventListener("popstate", followAddress);
+phone.addEventListener("change", () => keepingPlace(draw));
+followAddress();

@@ -5,21 +5,29 @@ const PAIR_ROWS_AT_ONCE = 12;
 const LEAST_FULL_BAR = 1.5;
 const gapOf = (ratio) => Math.max(ratio, 1 / ratio);
 
-// Those in the address, or else the report's choice, or else the first that the device filter leaves.
+// A side is a label and its results. A device's newest results and the runs that they come from are no pair.
+function othersOf([, own], sides) {
+  const rows = new Set(own);
+  return sides.filter(([, theirs]) => !theirs.some((row) => rows.has(row)));
+}
+
+function fitting([, own], sides) {
+  const works = new Set(own.map((row) => caseOf(row).work).filter((work) => work >= 0));
+  return sides.filter(([, theirs]) => theirs.some((row) => works.has(caseOf(row).work)));
+}
+
+// Those in the address, or else the report's choice, or else the first that fit.
 function chosenSides(sides) {
-  const named = (label) => sides.find(([own]) => own === label);
-  const chosen = ["a", "b"].map((key) => named(address.get(key)));
-  for (const at of [0, 1]) {
-    const spare = [report.pair[at], report.pair[1 - at]].map(named).concat(sides);
-    chosen[at] ??= spare.find((side) => side && !chosen.includes(side)) ?? sides[0];
-  }
-  return chosen;
+  const among = (some, labels) => labels.map((label) => some.find(([own]) => own === label)).find(Boolean);
+  const a = among(sides, [address.get("a"), ...report.pair.filter((label) => label !== address.get("b"))]) ?? sides[0];
+  const others = othersOf(a, sides);
+  const fits = fitting(a, others);
+  return [a, among(others, [address.get("b")]) ?? among(fits, [...report.pair].reverse()) ?? fits[0] ?? others[0]];
 }
 
 function sharedCases([, first], [, second]) {
-  const comparable = (row) => caseOf(row).work >= 0 && casePasses(caseOf(row));
-  const theirs = new Map(second.filter(comparable).map((row) => [caseOf(row).work, row]));
-  const pairs = first.filter((row) => comparable(row) && theirs.has(caseOf(row).work)).map((a) => {
+  const theirs = new Map(second.map((row) => [caseOf(row).work, row]));
+  const pairs = first.filter((row) => caseOf(row).work >= 0 && theirs.has(caseOf(row).work)).map((a) => {
     const b = theirs.get(caseOf(a).work);
     return { a, b, ratio: results.seconds.values[a] / results.seconds.values[b] };
   });
@@ -50,37 +58,78 @@ function pairColumns(pairs, names) {
   ];
 }
 
-function whyNothingShared(chosen) {
-  const unknown = chosen.find(([, rows]) => rows.every((row) => caseOf(row).work < 0));
-  if (unknown) return `${unknown[0]} does not record its batch size, mode or precision, so its work is unknown.`;
-  const settings = chosen.map(([label, rows]) => `${label} has ${caseOf(rows[0]).setting || "other tests"}`);
-  return `For example, ${settings.join(", and ")}.`;
+const statedValue = (own, key) => own.stated[key] ?? report.defaults[key];
+
+// Fingerprints follow from the settings, so they are named only where those are equal.
+function differing(a, b) {
+  const keys = Object.keys(report.defaults).filter((key) => statedValue(a, key) !== statedValue(b, key));
+  const settings = keys.filter((key) => !report.fingerprints.includes(key));
+  return settings.length ? settings : keys;
 }
 
+function whyUnknown(label, { unknown }) {
+  const stating = "If you know it, write the report again with --batch-size PATH=N.";
+  return `The files of ${label} do not record its ${unknown}. ${unknown === "batch size" ? stating : "Measure it with stepbench to compare it."}`;
+}
+
+// The cause and the remedy, from the two cases that are most alike.
+function whyNothingShared(chosen) {
+  const [ours, theirs] = chosen.map(([, rows]) => rows.map(caseOf));
+  const unknown = [ours, theirs].map((own, at) => own.every((each) => each.unknown) && whyUnknown(chosen[at][0], own[0]));
+  if (unknown.some(Boolean)) return unknown.filter(Boolean).join(" ");
+  const byModel = new Map(theirs.map(({ model }) => [model, []]));
+  for (const b of theirs) byModel.get(b.model).push(b);
+  const alike = ours.flatMap((a) => (byModel.get(a.model) ?? []).map((b) => ({ a, b, keys: differing(a, b) })));
+  if (!alike.length) return "They have no model in common. Measure one of them with the other's models.";
+  const distance = ({ a, keys }) => 2 * keys.length + !casePasses(a);
+  const { a, b, keys } = alike.reduce((best, next) => (distance(next) < distance(best) ? next : best));
+  if (a.unknown || b.unknown) return a.unknown ? whyUnknown(chosen[0][0], a) : whyUnknown(chosen[1][0], b);
+  const parts = keys.map((key) => `${key.replaceAll("_", " ")} ${statedValue(a, key)} against ${statedValue(b, key)}`);
+  const what = report.fingerprints.includes(keys[0]) ? "version of the model" : "settings";
+  return `The closest is ${a.model}, with ${new Intl.ListFormat("en").format(parts)}. Measure one of them again with the other's ${what}.`;
+}
+
+// The lists stay in place while the answer changes, so that typing in one goes on.
 function drawPair(parent, _, name) {
-  const sides = report.sides.filter(([, rows]) => passes({ device: deviceOf(rows[0]) }));
+  const kept = report.sides.filter(([, rows]) => passes({ device: deviceOf(rows[0]) }));
+  const sides = kept.filter((own) => kept.some((other) => othersOf(own, [other]).length));
   if (sides.length < 2) return add(parent, "p", "The device filter leaves nothing to compare with.");
-  const chosen = chosenSides(sides);
-  const names = chosen.map(([label]) => label);
-  const controls = add(parent, "div", "", "sides");
-  ["a", "b"].forEach((key, at) => {
-    const select = add(add(controls, "label", key.toUpperCase()), "select");
-    select.id = `side-${key}`;
-    for (const [label] of sides) select.add(new Option(label, label, false, label === names[at]));
-    select.addEventListener("change", () => {
-      remember(key, select.value);
-      remember("ba"[at], names[1 - at], "replaceState");
-      parent.replaceChildren();
-      drawPair(parent, _, name);
-      document.getElementById(select.id).focus();
-    });
+  const [controls, answer] = [add(parent, "div", "", "sides"), add(parent, "div")];
+  const [first, second] = ["a", "b"].map((key) => Object.assign(add(add(controls, "label", key.toUpperCase()), "select"), { id: `side-${key}` }));
+  const addOptions = (holder, some) => some.forEach(([label]) => holder.append(new Option(label, label)));
+  const show = (listed) => {
+    const chosen = chosenSides(sides);
+    if (!listed) {
+      const others = othersOf(chosen[0], sides);
+      const fits = new Set(fitting(chosen[0], others));
+      second.replaceChildren();
+      for (const [label, fit] of [["Shares cases with A", true], ["Shares no case with A", false]]) {
+        const some = others.filter((side) => fits.has(side) === fit);
+        if (some.length) addOptions(Object.assign(add(second, "optgroup"), { label }), some);
+      }
+    }
+    [first.value, second.value] = chosen.map(([label]) => label);
+    answer.replaceChildren();
+    drawAnswer(answer, chosen, name);
+  };
+  addOptions(first, sides);
+  controls.addEventListener("change", ({ target }) => {
+    remember("a", first.value, "replaceState");
+    if (target === second) remember("b", second.value, "replaceState");
+    show(target === second);
   });
-  const pairs = sharedCases(...chosen);
-  if (!pairs.length) {
-    const filtered = ["model", "mode", "precision"].some((filter) => filters[filter].length);
-    add(parent, "p", `These two share no case${filtered ? " that matches the filters" : ""}.`, "answer");
-    return filtered || add(parent, "p", whyNothingShared(chosen));
+  show(false);
+}
+
+function drawAnswer(parent, chosen, name) {
+  const names = chosen.map(([label]) => label);
+  const shared = sharedCases(...chosen);
+  if (!shared.length) {
+    add(parent, "p", "These two share no case.", "answer");
+    return add(parent, "p", whyNothingShared(chosen), "cause");
   }
+  const pairs = shared.filter(({ a }) => casePasses(caseOf(a)));
+  if (!pairs.length) return add(parent, "p", `The filters hide the ${counted(shared.length, "case")} that these two share.`, "answer");
   const ratio = Math.exp(pairs.reduce((sum, pair) => sum + Math.log(pair.ratio), 0) / pairs.length);
   const [faster, slower] = ratio > 1 ? [names[1], names[0]] : names;
   const scope = `over the ${counted(pairs.length, "case")} that both have`;

@@ -93,7 +93,7 @@ function drawTable(parent, table, name) {
     header: header.replace(/^>/, ""),
     text: (row) => row[index],
     value: header.startsWith(">") && ((row) => parsed(row[index])),
-    ...(header === "Command" && table.rows.some((row) => row[index]) && commandColumn(index)),
+    ...(header.startsWith("Command") && table.rows.some((row) => row[index]) && commandColumn(index)),
   }));
   drawRows(parent, name, columns, table.rows);
 }

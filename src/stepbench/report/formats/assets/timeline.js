@@ -22,10 +22,10 @@ function timelineTrace(stretches, column, color) {
 }
 
 function runAxis(first, last) {
-  const stride = Math.ceil((last - first + 1) / (phone.matches ? 3 : 6));
+  const stride = Math.ceil((last - first + 1) / (phone.matches ? 3 : 5));
   const tickvals = Array.from({ length: Math.floor((last - first) / stride) + 1 }, (_, n) => first + n * stride);
   const word = (text) => plain(text.length > 14 ? `\u2026${text.slice(-13)}` : text);
-  const ticktext = tickvals.map((run) => report.runs[run][0].split(" ").slice(0, 3).map(word).join("<br>"));
+  const ticktext = tickvals.map((run) => [...report.runs[run][0].split(" ").slice(0, 3), report.runs[run][1]].map(word).join("<br>"));
   const room = 0.6 + (last - first) / 50;
   return axis("", { tickvals, ticktext, tickangle: 0, range: [first - room, last + room], showgrid: false });
 }
@@ -41,7 +41,7 @@ function drawTimeline(parent, chart) {
     const top = traces.flatMap((trace) => trace.y).reduce((most, y) => Math.max(most, y), 0);
     plot(parent, traces, {
       height,
-      margin: { l: 60, r: 20, t: 22, b: 40 },
+      margin: { l: 60, r: 20, t: 22, b: 56 },
       xaxis: runAxis(Math.min(...places), Math.max(...places)),
       yaxis: axis(title, { range: [0, 1.1 * top], exponentformat: "none", zeroline: true }),
       shapes: [...marks.map((mark) => uprightLine(mark.position, mark.colour)), ...shapes],
@@ -54,12 +54,12 @@ function drawTimeline(parent, chart) {
     return { type: "line", x0: first, x1: last, y0: y, y1: y, line: { color: INK, width: 1.5 } };
   });
   const numbers = marks.map((mark, index) => ({ x: mark.position, text: String(index + 1), font: { color: mark.colour }, ...above }));
-  draw([timelineTrace(chart.stretches, results.seconds, BLUE)], "ms per step", 220, levels, numbers);
+  draw([timelineTrace(chart.stretches, results.seconds, BLUE)], "ms per step", 236, levels, numbers);
 
   const having = (column) => chart.stretches.map((rows) => rows.filter((row) => column?.values[row] >= 0)).filter((rows) => rows.length);
   const [peaks, bounds] = [timelineTrace(having(peak), peak, ORANGE), timelineTrace(having(bound), bound, GREY)];
   const traces = [peaks, bounds].filter((trace) => trace.x.length);
-  if (traces.length) draw(traces, "peak MiB", 160, [], []);
+  if (traces.length) draw(traces, "peak MiB", 176, [], []);
   if (bounds.x.length) add(parent, "p", "Grey peaks are upper bounds, and may be far too high.");
   if (marks.length) {
     const list = add(parent, "ol");

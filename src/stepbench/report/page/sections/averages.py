@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from stepbench.core.phrases import some_of
 from stepbench.core.results.work import Work
 from stepbench.report import numbers
 from stepbench.report.grouping import grouped
@@ -44,13 +43,14 @@ class DeviceGroup:
     def left_out(self) -> str:
         """Names the cases that some members lack: whole models, modes and precisions first."""
         missing = {work for member in self.members for work in member if work not in self.common}
-        names: list[str] = []
+        count, names = len(missing), list[str]()
         for key in ("mode", "precision", "model"):
             absent = {work.get(key) for work in missing} - {work.get(key) for work in self.common}
             names += sorted(absent)
             missing = {work for work in missing if work.get(key) not in absent}
         names += sorted(set(map(phrases.described, missing)))
-        return f" Left out, as not all have them: {some_of(names, NAMES_SHOWN, '; ')}." if names else ""
+        some = f"{count:,} cases, such as those of " * (len(names) > NAMES_SHOWN)
+        return f" Left out, as not all have them: {some}{'; '.join(names[:NAMES_SHOWN])}." if names else ""
 
 
 def device_groups(rows: Sequence[Row]) -> tuple[list[DeviceGroup], list[tuple[Row, str]]]:
@@ -99,10 +99,10 @@ def _why_not(rows: list[Row], kept: Sequence[DeviceGroup]) -> tuple[Row, str]:
     for group in kept:
         if shared := sum(row.work in group.common for row in rows):
             return rows[0], f"has only {shared} of the {len(group.common)} cases that the others share"
-    for group in kept:
-        kinds = {phrases.kind(work): work for work in group.works}
+    for parts, group in itertools.product((len(phrases.KIND), 1), kept):  # the model alone comes second
+        kinds = {phrases.kind(work)[:parts]: work for work in group.works}
         for row in rows:
-            if other := kinds.get(phrases.kind(row.work)):
+            if other := kinds.get(phrases.kind(row.work)[:parts]):
                 return row, phrases.why_apart(row.work, other)
     return rows[0], phrases.why_apart(rows[0].work, None) or "shares no case and settings with a group"
 
@@ -130,7 +130,7 @@ def _score_chart(group: DeviceGroup, apart: bool) -> Bars:
     reference, works = group.members[0], group.works
     scores = {m[works[0]]: score((reference[w].seconds, m[w].seconds) for w in works) for m in group.members}
     bars = speeds.ranked_bars(scores, numbers.figure)
-    note = f"{_label(reference)} is {REFERENCE_SCORE:,}. Cases that all of these have: {len(works)}."
+    note = f"{_label(reference)} is {REFERENCE_SCORE:,}. Cases that all of these have: {len(works):,}."
     note += group.left_out() + " Scored apart, over other cases." * apart
     return Bars(group.setting, "score (higher is better)", bars, note)
 

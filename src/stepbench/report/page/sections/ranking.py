@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.work import UNKNOWN
 from stepbench.report import numbers
 from stepbench.report.grouping import grouped
@@ -71,23 +70,24 @@ def ranking_tables(case: CaseRanking) -> Iterator[Table]:
     title = phrases.title(case.first.work)
     for rows in case.rankings:
         lines = [
-            [f"{n}. {row.label}", *speeds.cells(row), _behind(row, rows)] for n, row in enumerate(rows, 1)
+            [f"{n}. {row.label}", *speeds.cells(row), _share(row, rows)] for n, row in enumerate(rows, 1)
         ]
         heading = ": ".join(filter(None, (title, phrases.setting(rows[0].work))))
-        yield Table(("Device", *speeds.HEADERS, ">Behind the first"), lines, heading, case.note(rows))
+        yield Table(("Device", *speeds.HEADERS, ">Speed over the first's"), lines, heading, case.note(rows))
     yield _apart(case, f"{title}: not ranked")
 
 
-def _behind(row: Row, rows: list[Row]) -> str:
+def _share(row: Row, rows: list[Row]) -> str:
     scale = speeds.Scale.of([row, rows[0]])
-    return numbers.times(scale.cost(row) / scale.cost(rows[0]))
+    share = scale.cost(rows[0]) / scale.cost(row)
+    return numbers.times(share) if share >= 0.1 else f"{numbers.figure(share, 2)}x"
 
 
 def _ranking_chart(rows: list[Row], note: str) -> Bars:
     scale, bars = speeds.Scale.of(rows), []
     for place, row in enumerate(rows, 1):
-        bar = scale.bar(row, row.label)
-        bars.append(replace(bar, place=place, text=bar.text + f" ({_behind(row, rows)})" * (place > 1)))
+        remark = f"{_share(row, rows)} of the {rows[0].label}" * (place > 1)
+        bars.append(replace(scale.bar(row, row.label), place=place, remark=remark))
     return Bars(phrases.setting(rows[0].work), scale.axis, bars, note)
 
 
@@ -130,40 +130,3 @@ def _model_chart(rows: list[Row]) -> Bars:
     bars = [scale.bar(row, labels[row]) for row in rows]
     unknowns = phrases.unknowns(rows[0].work)
     return Bars(setting, scale.axis, bars, f"Unknown: {unknowns}." if unknowns else "")
-
-
-AXES = {
-    "time_to_first_token": "ms to the first token (lower is better)",
-    "decode_tokens_per_second": "decode tokens/s (higher is better)",
-}
-CHARTED = [metric for metric in METRICS if metric.name in AXES]
-
-
-def generation_cards(rows: Sequence[Row]) -> list[Card]:
-    own = sorted(
-        (row for row in rows if any(map(row.metric, CHARTED))), key=lambda row: phrases.order(row.work)
-    )
-    cards, alone = [], []
-    for work, alike in grouped(own, lambda row: row.work).items():
-        if len(alike) > 1 and not work.unknowns:
-            cards.append(
-                Card(phrases.title(work), _generation_charts(alike, ranked=True), phrases.tags(work))
-            )
-        else:
-            alone += alike
-    for title, tags, chosen in by_device(alone):
-        cards.append(Card(title, _generation_charts(chosen, ranked=False), tags))
-    return cards
-
-
-def _generation_charts(rows: list[Row], ranked: bool) -> list[Part]:
-    charts: list[Part] = []
-    for metric in CHARTED:
-        if values := {
-            row: numbers.export_value(metric, value) for row in rows if (value := row.metric(metric))
-        }:
-            setting, bars = speeds.model_bars(values, numbers.figure)
-            if ranked:
-                bars = speeds.ranked_bars(values, numbers.figure, highest_first=metric.unit != "seconds")
-            charts.append(Bars("" if charts else setting, AXES[metric.name], bars))
-    return charts

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from stepbench.core.results.work import UNKNOWN, Work
 from stepbench.report.grouping import grouped
 from stepbench.report.page import phrases
-from stepbench.report.page.cards import PALETTE, Card, Line, Lines, Part
+from stepbench.report.page.cards import PALETTE, Bar, Card, Line, Lines, Part
 from stepbench.report.page.rows import Row
 from stepbench.report.page.sections import speeds
 from stepbench.report.page.sources import span
@@ -20,6 +20,7 @@ AXES = {
     "new_tokens": "new tokens",
     "world_size": "number of devices",
 }
+PROMPT = "prompt length"
 # These follow from an axis, so they may differ along it. A table of positions grows with the length.
 FOLLOWING = {"seq_len": ("parameters",), "new_tokens": ("parameters",), "world_size": ("parallel",)}
 
@@ -30,14 +31,20 @@ def scaling_cards(rows: Sequence[Row]) -> list[Card]:
     cards = []
     for own in grouped(usable, lambda row: phrases.kind(row.work)).values():
         for axis, name in AXES.items():
-            if parts := list(_charts(own, axis)):
+            # Generation has its own charts over the prompt's length.
+            if _name(own[0].work, axis) != PROMPT and (parts := list[Part](charts(own, axis))):
                 cards.append(
                     Card(f"{phrases.title(own[0].work)}, by {name}", parts, phrases.tags(own[0].work))
                 )
     return cards
 
 
-def _charts(rows: list[Row], axis: str) -> Iterator[Part]:
+def _name(work: Work, axis: str) -> str:
+    return PROMPT if (axis, work.case.mode) == ("seq_len", "generate") else AXES[axis]
+
+
+def charts(rows: list[Row], axis: str, bars: Mapping[Row, Bar] | None = None) -> Iterator[Lines]:
+    """Of one model, mode and precision. `bars` holds a figure to draw in place of the speed."""
     rows = [row for row in rows if row.work.get(axis)]
     if len({row.work.get(axis) for row in rows}) < 2:
         return
@@ -47,7 +54,7 @@ def _charts(rows: list[Row], axis: str) -> Iterator[Part]:
         # Devices share a chart only when they are known to have done the same work.
         size = 1 if alike[0].work.unknowns else len(PALETTE)
         for start in range(0, len(series), size):
-            yield _chart(work, series[start : start + size], axis)
+            yield _chart(work, series[start : start + size], axis, bars)
 
 
 def _series(rows: list[Row], axis: str) -> Iterator[list[Row]]:
@@ -79,19 +86,24 @@ def _circumstances(row: Row) -> Hashable:
     return source.host, source.machine.pytorch_version, source.run.commit, hardware
 
 
-def _chart(work: Work, series: list[list[Row]], axis: str) -> Lines:
+def _label(row: Row, axis: str) -> str:
+    """A line over the number of devices is of no one number."""
+    return row.label.replace(row.hardware.title, row.hardware.one, 1) if axis == "world_size" else row.label
+
+
+def _chart(work: Work, series: list[list[Row]], axis: str, bars: Mapping[Row, Bar] | None) -> Lines:
     rows = [row for own in series for row in own]
-    scale, namesakes = speeds.Scale.of(rows), Counter(own[0].label for own in series)
+    scale, namesakes = speeds.Scale.of(rows), Counter(_label(own[0], axis) for own in series)
     lines = []
     for own, colour in zip(series, PALETTE, strict=False):
-        label = own[0].label
+        label = _label(own[0], axis)
         if namesakes[label] > 1:
             label += (
                 f" ({', '.join(filter(None, (own[-1].work.case.parallel, span([r.source for r in own]))))})"
             )
-        points = [(row.work.get(axis), replace(scale.bar(row, row.label), colour=colour)) for row in own]
-        lines.append(Line(label, points, {"device": own[0].device}))
+        points = [(row.work.get(axis), bars[row] if bars else scale.bar(row, row.label)) for row in own]
+        lines.append(Line(label, [(x, replace(bar, colour=colour)) for x, bar in points]))
     if rows[0].work.unknowns:
         note = "The batch size is unknown and may differ between the points, so this shows no throughput."
-        return Lines(phrases.setting(work), AXES[axis], "ms per step", lines, note)
-    return Lines(phrases.setting(work), AXES[axis], scale.axis, lines)
+        return Lines(phrases.setting(work), _name(work, axis), "ms per step", lines, note)
+    return Lines(phrases.setting(work), _name(work, axis), scale.axis, lines)

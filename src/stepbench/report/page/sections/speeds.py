@@ -57,7 +57,7 @@ def ranked_bars(
     bars = []
     for place, row in enumerate(sorted(values, key=values.__getitem__, reverse=highest_first), 1):
         bars.append(
-            replace(_plain_bar(row, row.label, values[row], form), tags={"device": row.device}, place=place)
+            replace(plain_bar(row, row.label, values[row], form), tags={"device": row.device}, place=place)
         )
     return bars
 
@@ -65,10 +65,10 @@ def ranked_bars(
 def model_bars(values: Mapping[Row, float], form: Callable[[float], str]) -> tuple[str, list[Bar]]:
     """The settings that one device's results share, and a bar for each model."""
     setting, labels = model_labels(list(values))
-    return setting, [_plain_bar(row, labels[row], value, form) for row, value in values.items()]
+    return setting, [plain_bar(row, labels[row], value, form) for row, value in values.items()]
 
 
-def _plain_bar(row: Row, label: str, value: float, form: Callable[[float], str]) -> Bar:
+def plain_bar(row: Row, label: str, value: float, form: Callable[[float], str]) -> Bar:
     return Bar(label, value, form(value), detail=row.source.label, colour=row.colour, tags=_tags(row))
 
 
