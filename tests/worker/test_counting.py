@@ -72,7 +72,7 @@ def with_habit(habit, budget):
 )
 def test_a_leak_is_what_each_step_keeps_for_good(habit, budget, rate, interleaved):
     runner = with_habit(habit(), budget)
-    result = runner.finish(runner.samples([1] * budget.min_rounds)) if interleaved else runner.measure()
+    result = runner.finish(runner.samples(1, budget.min_rounds)) if interleaved else runner.measure()
     assert result.metrics.leak_bytes_per_step == pytest.approx(rate, rel=0.1)
     assert ("leak" in warned(result)) == bool(rate)
 
@@ -86,7 +86,7 @@ def test_a_growing_cache_is_refused_where_noise_hides_its_time(window, interleav
         lambda: cache.append(torch.cat([cache.pop()[-window:], torch.ones(4, 64)])), TWELVE_SAMPLES
     )
     with contextlib.nullcontext() if window == 8 else pytest.raises(CaseFailed, match="keeps growing"):
-        runner.finish(runner.samples([1] * 12)) if interleaved else runner.measure()
+        runner.finish(runner.samples(1, 12)) if interleaved else runner.measure()
 
 
 @pytest.mark.parametrize(("frees_first", "blocks"), [(False, 2), (True, 1)])

@@ -137,11 +137,11 @@ from planted_cases import bench
 from stepbench import UsageError
 from stepbench.worker.counting import profiler
 runner = bench("kernels", device="cuda", latency=True)
-assert min(runner.finish(runner.samples([1, 1])).metrics.latency_seconds) < {PROFILED_STEP_SECONDS}
+assert min(runner.finish(runner.samples(1, 2)).metrics.latency_seconds) < {PROFILED_STEP_SECONDS}
 profiler.operators(runner.workload, 1)
 assert sum(profiler.phases(runner.workload, 1).values()) >= {PROFILED_STEP_SECONDS}
 try:
-    runner.samples([1])
+    runner.samples(1, 1)
 except UsageError as refusal:
     print(refusal)
 """

@@ -31,7 +31,7 @@ def test_no_tensor_outlives_its_step_with_the_collector_off(mode):
     prepared.workload.module.register_forward_hook(lambda _, __, output: seen.append(weakref.ref(output)))
     gc.disable()
     try:
-        prepared.samples([1] * 10)
+        prepared.samples(1, 10)
         prepared.workload.output = None
         assert len(seen) >= 10
         assert not any(each() is not None for each in seen)
@@ -160,7 +160,7 @@ def test_percentiles_pool_the_processes_and_need_enough_steps():
 
 def test_latency_in_turns_and_between_tokens():
     prepared = bench("habit_none", mode="generate", new_tokens=3, latency=True)
-    raw = prepared.finish(prepared.samples([1, 2, 2])[1:])
+    raw = prepared.finish(prepared.samples(2, 3)[1:])
     assert (len(raw.metrics.latency_seconds), len(raw.metrics.token_seconds)) == (459, 2 * 459)
     metrics = merge([raw]).metrics
     assert metrics.latency.p99 in raw.metrics.latency_seconds

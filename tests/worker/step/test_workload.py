@@ -89,7 +89,7 @@ def test_a_skipped_update_is_counted():
     prepared.workload.module.weight.register_hook(
         lambda gradient: gradient * (factors.pop() if factors else 1)
     )
-    measurement = prepared.finish(prepared.samples([5]))
+    measurement = prepared.finish(prepared.samples(5, 1))
     assert extra_info.of(measurement)["skipped_updates"] == 1
     assert any(each.kind == "skipped-updates" for each in measurement.warnings)
 
@@ -161,7 +161,7 @@ def test_precisions_agree_within_their_tolerance(tmp_path, mode):
 def test_a_recompile_among_the_samples_is_a_warning():
     prepared = bench("recompiles", mode="eval", backend="aot_eager")
     prepared.workload.module.mode = "ab"
-    measurement = prepared.finish(prepared.samples([1]))
+    measurement = prepared.finish(prepared.samples(1, 1))
     assert extra_info.of(measurement)["compile"]["recompiles"] == 1
     assert any(each.kind == "recompiled" for each in measurement.warnings)
     assert compiler.graphs_and_breaks()[0] >= 2
