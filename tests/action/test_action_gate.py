@@ -5,11 +5,13 @@ import shutil
 import subprocess
 import venv
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from fake_github import TOKEN
 from fake_runner import ACTION
 
+from ab_fakes import git
 from harness import ROOT
 
 pytestmark = pytest.mark.slow
@@ -165,3 +167,11 @@ def test_actionlint_holds_the_manuals_workflows_to_the_action(tmp_path, name):
 
     assert findings(text) == ""
     assert 'input "gates" is not defined' in findings(text.replace("          gate:", "          gates:"))
+
+
+def test_junit_xml_holds_a_failure_that_belongs_to_no_test(runner):
+    runner.commit("main", {"test_more.py": runner.slower["test_speed.py"].replace("test_speed", "test_more")})
+    git(runner.origin, "branch", "-f", "feature", "main")
+    runner.push({"test_more.py": None}).run(args="--stepbench-device cpu --junitxml=junit.xml")
+    (failure,) = ElementTree.parse(runner.workspace / "junit.xml").iter("failure")
+    assert failure.get("message").startswith("FAILED: 1 missing (test_more.py::test_more")

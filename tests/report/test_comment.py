@@ -163,3 +163,15 @@ def test_it_needs_no_torch(tmp_path):
     save(tmp_path / "run.json", measured("a", 1, comparison=SLOWER))
     command(tmp_path, "report", "run.json", "--comment=comment.md").expect(0)
     assert "src/layers.py:41" in (tmp_path / "comment.md").read_text()
+
+
+def test_a_crash_is_not_accepted():
+    missing = replace(CRASHED, comparison=Comparison("missing", gated=True))
+    assert text_of(case("a"), missing, accepted=True).startswith("**stepbench: FAILED")
+
+
+def test_a_file_keeps_a_name_that_is_also_the_users(monkeypatch):
+    monkeypatch.setenv("LOGNAME", "runner")
+    assert "src/runner.py:41" in text_of(
+        case("a", replace(SLOWER, causes=[replace(COPY, file="src/runner.py")]))
+    )

@@ -15,7 +15,7 @@ from stepbench.core.results.run import FAILED_STATUSES, Outcome
 from stepbench.launch import preflight, signals
 from stepbench.launch.baselines import SavedBaseline
 from stepbench.launch.sweep import Result
-from stepbench.plugin import benchmark_adapter, keywords, options, settings
+from stepbench.plugin import benchmark_adapter, junit, keywords, options, settings
 from stepbench.plugin.collection import Collection
 from stepbench.plugin.progress import Progress
 from stepbench.plugin.runner import Runner, usage_errors
@@ -105,6 +105,8 @@ class Recorder:
                 self._result = self._finish()
             if session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = self._exit_code(self._result)
+                if self._result.run.gate_failed:
+                    junit.add_failure(self._config, answer(self._result.run, self._result.plain, gated=True))
         with contextlib.suppress(OSError):
             self._progress.erase()
         yield

@@ -88,14 +88,14 @@ class Anonymiser:
             run,
             outcomes=[self._outcome(outcome, prose) for outcome in run.outcomes],
             environment=environment,
-            overall=_comparison(run.overall, prose),
+            overall=_comparison(run.overall, prose, self.name),
             options={},
             earlier={},
         )
 
     def _outcome(self, outcome: Outcome, prose: Hide) -> Outcome:
         measurement = outcome.measurement and self._measurement(outcome.measurement, prose)
-        comparison = _comparison(outcome.comparison, prose)
+        comparison = _comparison(outcome.comparison, prose, self.name)
         return Outcome(
             self.name(outcome.name), outcome.status, prose(outcome.reason), measurement, comparison
         )
@@ -171,12 +171,12 @@ def _hiding(labels: dict[str, str]) -> Hide:
     return hide
 
 
-def _comparison(comparison: Comparison | None, prose: Hide) -> Comparison | None:
+def _comparison(comparison: Comparison | None, prose: Hide, name: Hide) -> Comparison | None:
     if comparison is None:
         return None
     if comparison.causes:
         comparison = replace(
-            comparison, causes=[_changed(c, prose, "what", "file") for c in comparison.causes]
+            comparison, causes=[_changed(_changed(c, prose, "what"), name, "file") for c in comparison.causes]
         )
     return _changed(comparison, prose, *_COMPARISON_PROSE)
 

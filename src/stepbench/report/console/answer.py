@@ -30,7 +30,8 @@ def answer(run: Run, plain: Sequence[Outcome] = (), gated: bool = False) -> str:
     if not (run.accepted or compared_any(outcomes, run.gate_failed)):
         parts.append(NOTHING_TO_COMPARE)
     passed = "ACCEPTED" if run.accepted else "PASSED" if run.complete else "INCOMPLETE"
-    result = f"{'FAILED' if run.gate_failed or broken else passed}: " if gated else ""
+    failed = run.gate_failed or any(outcome.failed for outcome in outcomes)
+    result = f"{'FAILED' if failed else passed}: " if gated else ""
     return one_line(result + "; ".join(filter(None, parts)))
 
 

@@ -29,7 +29,6 @@ def render(private: Run) -> bytes:
         run,
         outcomes=[replace(outcome, name=_shortened(outcome.name)) for outcome in run.outcomes],
         complete=run.complete and all(outcome.status != "not-run" for outcome in run.outcomes),
-        gate_failed=run.gate_failed or (not run.accepted and any(each.failed for each in run.outcomes)),
     )
     changed = sorted(filter(_has_changed, run.outcomes), key=_worst_first)
     others = [outcome for outcome in run.outcomes if not _has_changed(outcome)]
