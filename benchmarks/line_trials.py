@@ -132,7 +132,7 @@ SLOWDOWNS = {
 
 
 def commits(slowdown: Slowdown) -> tuple[str, str]:
-    old = (commands.PLANTED / "_layers.py").read_text()
+    old = (commands.PLANTED / "_small_models.py").read_text()
     (indent,) = re.findall(rf"^( +){re.escape(slowdown.old)}$", old, re.MULTILINE)
     new = old.replace(slowdown.old, slowdown.new.replace("\n", "\n" + indent))
     (helper,) = re.findall(r"^def rms_norm.*?\n\n\n", new, re.MULTILINE | re.DOTALL)

@@ -64,6 +64,11 @@ def project(monkeypatch, tmp_path):
     return (tmp_path / "project").resolve()
 
 
+def one_line(path, seconds, operators):
+    site = {"operator": "aten::mm", "stack": [f"{path}:1"]}
+    return {"rows": [{"site": site, "amounts": {"time": seconds, "operators": operators}}]}
+
+
 def scripted(tree, **answers):
     """Workers that do as the tree's net.py says: it holds a step's milliseconds, then its operators."""
 
@@ -77,7 +82,7 @@ def scripted(tree, **answers):
         lambda case, n: read()[0],
         lambda case: {"counts": {"operators": read()[1]}},
         imports=[str(tree / "net.py")],
-        operators=lambda **_: {"aten::mm 2x3, 3x4": {"calls": read()[1], "seconds": read()[0]}},
+        lines=lambda **_: one_line(tree / "net.py", *read()),
         **answers,
     )
 

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from ab_fakes import commit, git
+from ab_fakes import commit, git, one_line
 from fake_worker import FakeLauncher, FakeWorker
 from stepbench.catalog.selection import Selection
 from stepbench.core.errors import CaseFailed
@@ -35,6 +35,9 @@ class ScriptedWorker(FakeWorker):
     def imports(self):
         return self.files
 
+    def lines(self, **_):
+        return one_line(self.files[0], self._seconds(1), self.script["operators"])
+
     def _seconds(self, steps):
         return steps * self.script["ms"] / 1000 * float(os.environ.get("MACHINE", 1))
 
@@ -60,7 +63,7 @@ class ScriptedLauncher(FakeLauncher):
     def __init__(self, **environment):
         super().__init__()
         self.answers["environment"] |= environment
-        for call in ("imports", "export_answer", "compare_answer"):
+        for call in ("imports", "lines", "export_answer", "compare_answer"):
             del self.answers[call]
 
     def _new_worker(self, *_):
@@ -75,7 +78,7 @@ class Project:
         monkeypatch.chdir(self.tree)
         monkeypatch.setenv("STEPBENCH_CACHE", str(folder / "cache"))
         monkeypatch.setattr(Checkout, "launcher", lambda *_: ScriptedLauncher(**self.environment))
-        monkeypatch.setattr(import_roots.PathMap, "python_path", lambda self: "")
+        monkeypatch.setattr(import_roots.PathMap, "python_path", lambda *_: "")
         monkeypatch.setattr(import_roots.PathMap, "installed", lambda self: ())
 
     @staticmethod

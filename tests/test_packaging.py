@@ -71,4 +71,4 @@ def follow_the_examples_readme(folder, site):
     trainer = project / "src/ranker/trainer.py"
     trainer.write_text(trainer.read_text().replace("loss.backward()", "(loss * 1).backward()"))
     more = run("pytest -k training --stepbench-against git:HEAD --stepbench-gate operators:0", code=1)
-    assert "aten::mul" in more.out
+    assert "aten::mul" in more.out and "src/ranker/trainer.py:" in more.out

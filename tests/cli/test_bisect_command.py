@@ -1,6 +1,7 @@
 """`stepbench bisect`, with real git and scripted workers."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -117,4 +118,5 @@ def test_a_projects_own_test_is_bisected_on_each_commits_code(monkeypatch, tmp_p
     arguments = ["--test=tests/test_speed.py::test_speed", "--param=width=8", "--gate=operators:0"]
     result = command(tree, "bisect", good, bad, *arguments, "--max-time=0", "--json=found.json").expect(0)
     assert json.loads((tree / "found.json").read_text())["culprit"] == bad
-    assert "aten::sort" in result.out
+    assert re.search(r"src/net.py:2 .* aten::\w+ 0 -> \d calls +changed", result.out), result.out
+    assert json.loads((tree / "found.json").read_text())["causes"][0]["line"] == 2

@@ -20,6 +20,7 @@ from stepbench.cli.main import main
 from stepbench.core.cases.node import Node
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
+from stepbench.launch import provenance
 from stepbench.launch.builds import cache, names
 from stepbench.launch.builds.commit import Checkout, Commit
 from stepbench.launch.builds.installed import refuse_stale_copies
@@ -181,6 +182,37 @@ def test_an_installed_copy_that_differs_from_the_tree_is_refused(tree, tmp_path,
         refuse_stale_copies([ModelSpec("a", "", import_paths=(str((tree / source).parent),))])
     with pytest.raises(UsageError, match=r"my-net .*layers.py.*pip install -e") if origin else nullcontext():
         refuse_stale_copies()
+
+
+@pytest.mark.parametrize("origin", ["folder", "wheel"])
+@pytest.mark.parametrize("source", ["src/net", "net", "python/deep/net", "renamed"])
+def test_a_baseline_never_runs_an_installed_copy_of_the_candidate(
+    tree, tmp_path, monkeypatch, origin, source
+):
+    commit(
+        tree, {f"{source}/__init__.py": "SIDE = 'baseline'", "pyproject.toml": "[project]\nname = 'my-net'"}
+    )
+    commit(tree, {f"{source}/__init__.py": "SIDE = 'candidate'"})
+    shutil.copytree(tree / source, (site := tmp_path / "target") / "net")
+    (info := site / "my_net-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: my-net\nVersion: 1\n")
+    (info / "RECORD").write_text("net/__init__.py,,\n")
+    if origin == "folder":
+        (info / "direct_url.json").write_text(json.dumps({"url": tree.as_uri(), "dir_info": {}}))
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    if source == "renamed":
+        with pytest.raises(UsageError, match=r"would load renamed/__init__.py from your installed copy"):
+            make("git:HEAD~1")
+        return
+    path = make("git:HEAD~1").variables["PYTHONPATH"]
+    assert (
+        output(sys.executable, "import net; print(net.SIDE)", PYTHONPATH=path, PYTHONSAFEPATH="1")
+        == "baseline"
+    )
+    own = make("git:HEAD~1").paths.checkout / source / "__init__.py"
+    assert provenance.source_names([own]) == {str(own): f"{source}/__init__.py"}
+    assert provenance.source_names([])[str(site / "net/__init__.py")] == f"{source}/__init__.py"
 
 
 def test_an_unknown_ref_and_a_shallow_clone_get_a_remedy(tree, tmp_path, monkeypatch):

@@ -2,7 +2,11 @@
 
 import pytest
 
-from scripted_project import Project, comparison
+from harness import stored
+from scripted_project import Project, ScriptedWorker, comparison
+from stepbench import read
+from stepbench.core.errors import CaseFailed
+from stepbench.core.results.comparison import Cause
 from stepbench.launch.builds import cache
 
 
@@ -27,6 +31,34 @@ def test_the_replay_decides_what_the_saved_times_could_not(project, ms, verdict)
     assert run.measurements[0].median / found.baseline_median == pytest.approx(found.ratio)
     assert found.baseline_samples[0][0] == pytest.approx(0.1) and len(found.baseline_samples) >= 4
     assert found.outputs_compared and not any("noise" in note for note in found.notes)
+
+
+@pytest.mark.parametrize("way", ["replay", "commit"])
+def test_lines_are_saved_for_time_and_for_a_count_and_sought_only_on_a_failure(project, way):
+    def gate():
+        limits = ["5%", "operators:0"]
+        project.night(limits) if way == "replay" else project.save(against="git:HEAD~1", gate=limits)
+        return comparison(read(stored(project.tree)[-1])).causes, "lines" in dict(project.launcher.calls)
+
+    project.edit(ms=101).commit()
+    assert gate() == ([], False)
+    project.edit(ms=121, operators=13).commit()
+    line = {"file": "models/net_a.py", "line": 1, "touched": True, "what": "aten::mm 10 -> 13 calls"}
+    whole = {"share": pytest.approx(1), **line}
+    assert gate()[0] == [
+        Cause("time", rise=pytest.approx(0.02), **whole),
+        Cause("operators", rise=3, **whole),
+    ]
+
+
+def test_a_profile_that_fails_leaves_the_verdict(project, monkeypatch):
+    def crash(self, **_):
+        raise CaseFailed("error", "it crashed")
+
+    monkeypatch.setattr(ScriptedWorker, "lines", crash)
+    project.edit(ms=120).commit()
+    found = comparison(project.night())
+    assert (found.verdict, found.causes) == ("slower", []) and "the profile failed: it crashed" in found.notes
 
 
 def test_a_baseline_with_uncommitted_changes_is_replayed_with_them(project):

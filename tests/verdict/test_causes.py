@@ -71,6 +71,18 @@ def test_a_part_of_the_rise_is_called_a_part():
     assert (cause.line, cause.share) == (4, pytest.approx(0.4, abs=0.08))
 
 
+def test_new_work_is_not_shrunk_where_the_old_work_grew_too():
+    first, second = causes(OLD + "d = c + 1\n", USUAL | {3: ("act", 215), 4: ("add", 300)}, 500, turns=3)
+    assert [(each.line, each.rise) for each in (first, second)] == [
+        (4, pytest.approx(0.3, rel=0.1)),
+        (3, pytest.approx(0.2, rel=0.1)),
+    ]
+
+
+def test_a_new_line_that_explains_little_is_not_named_alone():
+    assert causes(OLD + "d = c + 1\n", USUAL | {4: ("add", 1.5)}, 10) == []
+
+
 def test_lines_are_never_given_more_than_the_measured_rise():
     (cause,) = causes(OLD + "d = c + 1\n", USUAL | {4: ("add", 30)}, 10)
     assert (cause.rise, cause.share) == pytest.approx((0.010, 1))

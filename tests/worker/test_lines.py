@@ -108,6 +108,12 @@ def test_the_changed_line_answers_for_the_whole_rise(tmp_path, old, new, metric,
     assert cause.share > 0.85
 
 
+def test_a_new_context_answers_for_what_the_lines_within_it_now_do(tmp_path):
+    new = "with torch.autocast('cpu'):\n                x = self.block(layer, x)"
+    (text, cause), *_ = explained(tmp_path, "x = self.block(layer, x)", new, "operators", "eval")
+    assert text.startswith("with") and cause.what.endswith("at net.py:20")
+
+
 def test_rewritten_lines_answer_only_for_what_they_add(tmp_path):
     new = "z = y @ y.T\n        z = z @ y\n        y = z.clone()"
     ((text, cause),) = explained(tmp_path, "y = y @ y.T @ y", new, "allocated", "eval")

@@ -51,9 +51,14 @@ def source_names(imported: Iterable[str]) -> dict[str, str]:
     """The user's files, and what each is called from the top of its tree, be that a checkout or an installed copy."""
     repository = _repository()
     top = repository.tree if repository else Path.cwd().resolve()
-    sources = {Path(path): Path(path) for path in imported} | (
-        installed.copies(repository) if repository else {}
-    )
+    sources = {Path(path): Path(path) for path in imported}
+    # A commit's side runs its own files, and a file of the tree that was imported hides its copy.
+    for copy in (
+        installed.copies(repository) if repository and not any(map(cache.in_checkout, sources)) else ()
+    ):
+        sources |= {
+            copy.site / file: source for file, source in copy.origins.items() if source not in sources
+        }
     names = {}
     for path, source in sources.items():
         within = cache.in_checkout(source) or (source.is_relative_to(top) and source.relative_to(top))

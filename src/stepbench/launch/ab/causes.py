@@ -18,6 +18,7 @@ from stepbench.launch import provenance
 from stepbench.launch.ab.pair import BASELINE, CANDIDATE, SIDES, BaselineFailed, either_order
 from stepbench.launch.ab.pairs import Pairs
 from stepbench.launch.task import Task
+from stepbench.launch.workers.process import Worker
 from stepbench.store.runs.journal import digests
 from stepbench.verdict.causes import operators
 from stepbench.verdict.causes.diff import Diff, Source
@@ -57,7 +58,9 @@ def of_time(pairs: Pairs, step_seconds: float, ratio: float) -> Findings:
     if pairs.stalls:  # each profile must meet one
         steps = pairs.period or max(steps, min(LONG_STEPS, int(STALL_PROFILE_SECONDS / step_seconds)))
     rise = step_seconds * (1 - 1 / ratio)
-    return _found(pairs.tasks, pairs.last and pairs.last.call, lambda each: each.of_time(steps, rise))
+    return _found(
+        pairs.tasks, pairs.last.call if pairs.last else None, lambda each: each.of_time(steps, rise)
+    )
 
 
 def of_counts(tasks: Sequence[Task], rises: Mapping[str, float]) -> Findings:
@@ -77,7 +80,7 @@ def _found(tasks: Sequence[Task], call: Call | None, find: Callable[[_Profiler],
 @contextlib.contextmanager
 def _one_at_a_time(tasks: Sequence[Task]) -> Iterator[Call]:
     with contextlib.ExitStack() as alive:
-        workers = {}
+        workers: dict[int, Worker] = {}
 
         def call(side: int, name: str, **arguments: Any) -> Any:
             if side not in workers:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import importlib.metadata
+import os
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
@@ -14,7 +16,7 @@ from stepbench.core.cases.node import Node
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.paths import suite_root
-from stepbench.launch.builds import cache
+from stepbench.launch.builds import cache, installed
 from stepbench.launch.builds.build import Build, BuildEnvironment, BuildTarget
 from stepbench.launch.builds.import_roots import PathMap
 from stepbench.launch.builds.layered_venv import LayeredVenv, Progress
@@ -69,11 +71,27 @@ class Commit(Build):
         cwd = next(parent for parent in (here, *here.parents) if parent.is_dir())
         return Checkout(
             python=str(LayeredVenv(folder / "env").python) if self.command else sys.executable,
-            variables={"PYTHONPATH": paths.python_path(), "PWD": str(cwd)},
+            variables={"PYTHONPATH": self._python_path(paths), "PWD": str(cwd)},
             cwd=cwd,
             commit=self,
             paths=paths,
         )
+
+    def _python_path(self, paths: PathMap) -> str:
+        """Both sides see an installed copy of the candidate, so the commit's own code must come before it."""
+        copies, roots = installed.copies(self.repository), collections.defaultdict(list)
+        for copy in copies:
+            roots[copy.site] += copy.roots
+        found = paths.python_path(roots)
+        folders = [Path(folder).resolve() for folder in found.split(os.pathsep) if folder]
+        for copy in () if self.command else copies:
+            had = {file: source for file, source in copy.origins.items() if paths.of(source).is_file()}
+            if source := replace(copy, origins=had).loaded_in_place_of(paths, [*folders, copy.site]):
+                raise UsageError(
+                    f"{self.label} would load {source} from your installed copy of {copy.name}, and not its own; "
+                    "give the build command `pip install .`"
+                )
+        return found
 
 
 def _test_of(spec: ModelSpec) -> object:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import urllib.parse
 import urllib.request
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,10 +42,13 @@ class PathMap:
             roots.append(in_checkout / "src")
         return list(map(str, roots))
 
-    def python_path(self) -> str:
+    def python_path(self, copies: Mapping[Path, Sequence[Path]] = {}) -> str:
+        """`copies` has, for each folder that holds an installed copy, the tree's folders that it came from."""
         given = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
         inside = [folder for folder in _workers_path() if self.holds(Path(folder).resolve())]
-        folders = [root for folder in (*given, *inside) for root in self.roots(folder)]
+        ahead = [str(each) for folder in given for each in (*copies.get(Path(folder).resolve(), ()), folder)]
+        copied = [str(root) for roots in copies.values() for root in roots]
+        folders = [root for folder in (*ahead, *inside, *copied) for root in self.roots(folder)]
         return os.pathsep.join(dict.fromkeys([*folders, *self._installed_roots()]))
 
     def search_path(self, import_paths: Sequence[str]) -> list[Path]:

@@ -9,6 +9,7 @@ import filecmp
 import importlib.metadata
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from importlib.metadata import Distribution, PackagePath
 from pathlib import Path, PurePath
 
@@ -22,6 +23,42 @@ from stepbench.launch.builds.repository import Repository
 GENERATED = ("_version.py",)
 
 
+@dataclass(frozen=True)
+class Copy:
+    name: str
+    project: Path
+    site: Path
+    origins: Mapping[PackagePath, Path]
+    """Each installed file, from `site`, and its source."""
+
+    @property
+    def roots(self) -> list[Path]:
+        """The folders of the tree from which the same modules are imported."""
+        modules = [(file, source) for file, source in self.origins.items() if file.suffix == ".py"]
+        alike = (
+            source.parents[len(file.parts) - 1] for file, source in modules if _ends_with(source, file.parts)
+        )
+        return list(dict.fromkeys(alike))
+
+    def loaded_in_place_of(self, paths: PathMap, search_path: list[Path]) -> Path | None:
+        """A source whose version in `paths.checkout` differs from the installed file, which would be loaded."""
+        for file, source in self.origins.items():
+            own, wanted = self.site / file, paths.of(source)
+            differs = own.is_file() and not (wanted.is_file() and filecmp.cmp(own, wanted, False))
+            if differs and _imported_from(file, self.site, search_path) == self.site:
+                return source.relative_to(paths.tree)
+        return None
+
+
+def copies(repository: Repository) -> list[Copy]:
+    return [
+        Copy(
+            each.name, project, Path(str(each.locate_file(""))).resolve(), _origins(each, project, repository)
+        )
+        for each, project in _installed_projects(PathMap(repository.tree, repository.tree))
+    ]
+
+
 def refuse_stale_copies(specs: Iterable[ModelSpec] = ()) -> None:
     """`specs` are the benchmarks that will run. Their import paths may put the tree before a copy."""
     try:
@@ -30,39 +67,28 @@ def refuse_stale_copies(specs: Iterable[ModelSpec] = ()) -> None:
         return
     paths = PathMap(repository.tree, repository.tree)
     import_paths = {spec.import_paths for spec in specs} or {()}
-    for distribution, project in _installed_projects(paths):
-        site = Path(str(distribution.locate_file(""))).resolve()
-        stale = {
-            file: source
-            for file, source in _origins(distribution, project, repository).items()
-            if (site / file).is_file() and not (source.is_file() and filecmp.cmp(site / file, source, False))
-        }
-        for search_path in map(paths.search_path, import_paths if stale else ()):
-            for file, source in stale.items():
-                if _imported_from(file, site, search_path) == site:
-                    raise UsageError(
-                        f"{distribution.name} is installed as a copy that differs from the tree, as in "
-                        f"{source.relative_to(paths.tree)}, so old code would be measured; run "
-                        f"`pip install -e {shlex.quote(str(project))}`, or install it again"
-                    )
-
-
-def copies(repository: Repository) -> dict[Path, Path]:
-    """Each installed file of the user's project, and its source in the tree."""
-    return {
-        Path(str(distribution.locate_file(file))).resolve(): source
-        for distribution, project in _installed_projects(PathMap(repository.tree, repository.tree))
-        for file, source in _origins(distribution, project, repository).items()
-    }
+    for copy in copies(repository):
+        if not copy.loaded_in_place_of(paths, [copy.site]):  # finding the search path starts a Python
+            continue
+        for search_path in map(paths.search_path, import_paths):
+            if source := copy.loaded_in_place_of(paths, search_path):
+                raise UsageError(
+                    f"{copy.name} is installed as a copy that differs from the tree, as in {source}, so old code "
+                    f"would be measured; run `pip install -e {shlex.quote(str(copy.project))}`, or install it again"
+                )
 
 
 def _installed_projects(paths: PathMap) -> Iterator[tuple[Distribution, Path]]:
     """One that came from a wheel does not record its folder, and is known by its name."""
-    yield from ((copy, project) for copy, project, editable in paths.installed() if not editable)
+    recorded = list(paths.installed())
+    yield from ((copy, project) for copy, project, editable in recorded if not editable)
+    known = {(copy.name, copy.locate_file("")) for copy, _, _ in recorded}
     here = Path.cwd().resolve()
     for project in filter(paths.holds, (here, *here.parents)):
         for name in _names(project):
-            yield from ((copy, project) for copy in importlib.metadata.distributions(name=name))
+            for copy in importlib.metadata.distributions(name=name):
+                if (copy.name, copy.locate_file("")) not in known:
+                    yield copy, project
 
 
 def _names(project: Path) -> set[str]:
@@ -91,11 +117,15 @@ def _origins(distribution: Distribution, project: Path, repository: Repository) 
             file: source
             for file in files
             for source in reversed(by_name[file.name])
-            if (tail := file.parts[dropped:]) and source.parts[-len(tail) :] == tail
+            if (tail := file.parts[dropped:]) and _ends_with(source, tail)
         }
         if origins:
             break
     return origins
+
+
+def _ends_with(path: Path, tail: tuple[str, ...]) -> bool:
+    return path.parts[-len(tail) :] == tail
 
 
 def _imported_from(file: PurePath, site: Path, search_path: list[Path]) -> Path | None:

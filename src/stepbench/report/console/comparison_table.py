@@ -43,7 +43,7 @@ def comparison(
             parts.append([f"counts that moved in {outcome.name}:", *(f"  {line}" for line in case.counts)])
         parts += causes.tables(case.causes, outcome.name)
         if case.operators and (verbose or not case.causes):
-            parts.append(_operators(outcome.name, case))
+            parts.append(operators(outcome.name, case))
     failed = [
         *((outcome.name, case) for outcome, case in compared),
         *([("overall", overall)] if overall else []),
@@ -111,7 +111,7 @@ def _notes(compared: Compared, detailed: Compared) -> list[str]:
     ]
 
 
-def _operators(name: str, case: Comparison) -> Table:
+def operators(name: str, case: Comparison) -> Table:
     rows = [
         (
             row["name"],

@@ -40,6 +40,10 @@ class Statement:
     """Shared by the statements that went and those that took their place."""
 
     @property
+    def is_with(self) -> bool:
+        return self.text.startswith("With(")
+
+    @property
     def is_touched(self) -> bool:
         return not self.match or self.match.text != self.text
 

@@ -15,6 +15,8 @@ from stepbench.verdict.causes.places import Place, Places
 from stepbench.verdict.causes.ranking import Profiles
 from stepbench.verdict.limits import TIME
 
+# Places that explain less of a rise would send the reader the wrong way.
+LEAST_EXPLAINED = 0.25
 # An operator that is called more often is named even if Python, which calls it, has most of the rise.
 LEAST_OF_OPERATORS = 0.2
 # A module, a statement or the backward pass is mentioned if it has this share of a place's rise.
@@ -29,8 +31,9 @@ class Explanation:
     def __init__(self, old: LineProfile, new: LineProfile, diff: Diff, same_code: bool) -> None:
         """The profiles are detailed. With the `same_code`, no line is to blame for what its operators do."""
         self._old, self._new = old, new
-        self._by_operator = Places(old, new, diff, by_operator=True)
-        self._ways = [self._by_operator] if same_code else [Places(old, new, diff), self._by_operator]
+        self._ways = [
+            Places(old, new, diff, by_operator) for by_operator in ((True,) if same_code else (False, True))
+        ]
 
     def of_count(self, metric: str, rise: float) -> list[Cause]:
         return self._causes(Profiles(self._old), Profiles(self._new), metric, rise)
@@ -43,11 +46,16 @@ class Explanation:
     def _causes(self, old: Profiles, new: Profiles, metric: str, rise: float) -> list[Cause]:
         for places in self._ways:
             if metric == TIME:
-                found = ranking.by_time(old, new, places, rise, evenly=places is self._by_operator)
+                found = ranking.by_time(old, new, places, rise)
             else:
                 found = ranking.by_count(old, new, places, metric, rise)
-            if any(isinstance(place, Statement) for place in found) or places is self._by_operator:
+            named = (
+                own for place, own in found.items() if isinstance(place, Statement) or places.by_operator
+            )
+            if sum(named) >= LEAST_EXPLAINED * rise:
                 break
+        else:
+            return []
         causes = []
         for place, own in found.items():
             cause = Cause(metric, _Report(old, new, places, place).what(metric), own, min(1, own / rise))
@@ -90,7 +98,7 @@ class _Report:
                 operator + _other_inputs({key: n for key, n in calls.items() if key[0].operator == operator})
             ]
         waits = sum(self._rises("waits", detailed=True).values())
-        parts += [f"{_number(waits)} more waits"] * (waits > 0 and metric != "waits")
+        parts += [f"waits +{_number(waits)}"] * (waits > 0 and metric != "waits")
         return ", ".join([*parts, *self._whereabouts(rises)])
 
     def _whereabouts(self, rises: Rises) -> Iterator[str]:

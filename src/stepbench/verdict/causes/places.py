@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from stepbench.core.messages.profile import HITS, OUTSIDE, LineProfile, Site, Spent
@@ -24,7 +24,7 @@ class Places:
         self, before: LineProfile, after: LineProfile, diff: Diff, by_operator: bool = False
     ) -> None:
         """The profiles are detailed. `by_operator`, only the time in plain Python goes to statements."""
-        self.diff, self._by_operator = diff, by_operator
+        self.diff, self.by_operator = diff, by_operator
         sites = [row.site for row in (*before.rows, *after.rows) if row.amounts.get(HITS)]
         self._in_forward = {site.stack[0] for site in sites if site.stack and site.forward is None}
         self._rows: tuple[dict[Statement | None, list[Spent]], ...] = tuple(
@@ -50,7 +50,7 @@ class Places:
 
     def own(self, site: Site, is_new: bool) -> Statement | None:
         """The innermost. A backward function's lines yield to its forward line, if that has changed."""
-        if self._by_operator and site.operator != OUTSIDE:
+        if self.by_operator and site.operator != OUTSIDE:
             return None
         lines = [self.diff.at(line, is_new) for line in site.stack]
         # A checkpoint runs lines of the forward pass again, and those answer for themselves.
@@ -65,7 +65,8 @@ class Places:
         if not (was := statement.match):
             return statement
         runs_more = self._hits(statement, True) > HIT_NOISE * self._hits(was, False)
-        return (runs_more and self._caller(was, statement)) or self._converter(was, statement) or statement
+        caller = self._caller(was, statement) if runs_more else None
+        return caller or self._converter(was, statement) or self._context(was, statement) or statement
 
     def _hits(self, statement: Statement, is_new: bool) -> float:
         """Python comes back to some lines of a long statement, so it ran as often as its rarest line."""
@@ -99,6 +100,12 @@ class Places:
                 break
         return converter
 
+    def _context(self, was: Statement, statement: Statement) -> Statement | None:
+        """If it calls new operators, the changed `with` under which it does."""
+        had = {row.site.operator for row in self._rows[False][was]}
+        sites = (row.site for row in self._rows[True][statement] if row.site.operator not in had)
+        return next((each for site in sites for each in self._changed(site, True) if each.is_with), None)
+
     def _changed(self, site: Site, is_new: bool) -> Iterator[Statement]:
         """Among the statements that led to it, from the innermost."""
         for line in site.stack:
@@ -126,14 +133,15 @@ class Places:
     def _doing(self, gone: Statement, site: Site) -> Mapping[Place, float]:
         """By choice, those that make the same call; or else whatever took its place."""
         near = [(each, row) for each, row in self._new if each.hunk is gone.hunk]
-        for rows, weigh in (
+        ways: list[tuple[list[tuple[Statement, Spent]], Callable[[Spent], float]]] = [
             (near, lambda row: _same_calls(row, site)),
             (self._new, lambda row: _same_calls(row, site)),
             (near, lambda row: (row.site.operator == site.operator) * row.amounts.get(TIME, 0)),
             (near, lambda row: row.amounts.get(TIME, 0)),
-        ):
+        ]
+        for rows, weigh in ways:
             if shares := _shares((each, weigh(row)) for each, row in rows):
-                return {**shares}
+                return dict(shares.items())
         return {site.operator: 1}
 
 

@@ -48,8 +48,8 @@ def by_count(old: Profiles, new: Profiles, places: Places, metric: str, rise: fl
     return _largest({place: own for place, own in rises.items() if own >= OF_NEW_WORK[0] * rise}, math.inf)
 
 
-def by_time(old: Profiles, new: Profiles, places: Places, rise: float, evenly: bool = False) -> Totals:
-    """`rise` was measured by the pairs. `evenly`, a place may have grown no more than the others."""
+def by_time(old: Profiles, new: Profiles, places: Places, rise: float) -> Totals:
+    """`rise` was measured by the pairs. An operator, unlike a line, may have grown no more than the others."""
     before, after = ([_totals(each, places, side is new, TIME) for each in side.timed] for side in (old, new))
     everywhere = {place for totals in (*before, *after) for place in totals}
     changed = _with_new_work(old, new, places)
@@ -62,21 +62,24 @@ def by_time(old: Profiles, new: Profiles, places: Places, rise: float, evenly: b
         for side in (before, after)
     )
     rises = {place: _median(now, place) - _median(was, place) for place in everywhere}
-    named = {
-        place: rises[place]
-        for place in changed & everywhere
-        if rises[place] >= OF_NEW_WORK[0] * rise and _z(was, now, place) >= OF_NEW_WORK[1]
-    }
-    # What the new work leaves unexplained is in the rest, so the scaling took it for a slower machine.
-    rest = rise - sum(rises[place] for place in changed & everywhere)
-    for place in steady if rest >= OF_SAME_WORK[0] * rise else ():
+    # If the new work leaves much unexplained, that is in the rest, and the scaling took it for a slower machine.
+    rest = rise - _sum(rises, changed)
+    factor = 1 + rest / sum(_median(now, place) for place in everywhere) if is_steady and rest > 0 else 1
+    rest -= (factor - 1) * sum(_median(now, place) for place in changed)
+    named = {}
+    for place in everywhere:
         size = _median(was, place)
-        own = _median(now, place) * (1 + is_steady * rest / usual) - size
-        stands_out = own * (usual - size) > STANDS_OUT * size * (rest - own)
-        shown = (stands_out and _z(was, now, place) >= OF_SAME_WORK[1]) or (
-            evenly and _z(before, after, place) >= OF_SAME_WORK[1]
-        )
-        if shown and own >= OF_SAME_WORK[0] * rise:
+        own, z = factor * _median(now, place) - size, _z(was, now, place)
+        unscaled = _z(before, after, place)
+        if own > size:  # no process is twice as slow by chance
+            (share, least), z = OF_NEW_WORK, max(z, unscaled)
+        elif place in changed:
+            share, least = OF_NEW_WORK
+        else:
+            stands_out = rest > 0 and own * (usual - size) > STANDS_OUT * size * (rest - own)
+            is_alone = places.by_operator and isinstance(place, str)
+            (share, least), z = OF_SAME_WORK, max(z * stands_out, unscaled * is_alone)
+        if own >= share * rise and z >= least:
             named[place] = own
     return _largest(named, rise)
 

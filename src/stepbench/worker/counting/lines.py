@@ -25,8 +25,9 @@ from stepbench.worker.counting.trace import Piece, profiling, without_shortcuts
 from stepbench.worker.counting.tracer import Tracer
 from stepbench.worker.step.workload import Workload
 
-# About what the tracer takes for a mark. Past this share of the steps, its time is measured and taken off.
-MARK_NANOSECONDS, NEGLIGIBLE = 500, 0.01
+# About what the tracer takes for a mark, and torch's profiler for an operator. Where the tracer takes more, and over
+# this share of the steps, its time is measured and taken off.
+MARK_NANOSECONDS, CALL_NANOSECONDS, NEGLIGIBLE = 500, 3000, 0.01
 Span = tuple[int, int]
 
 
@@ -40,7 +41,8 @@ def profile(workload: Workload, steps: int, files: Collection[str], detailed: bo
         sites.add_operators()
         sites.add_bytes(steps)
         outside = seen.outside(_tensor(tracer.times))
-        if not detailed and len(outside) * MARK_NANOSECONDS > NEGLIGIBLE * (seen.end - seen.start):
+        usual = max(len(seen.calls.outermost) * CALL_NANOSECONDS, NEGLIGIBLE * (seen.end - seen.start))
+        if not detailed and len(outside) * MARK_NANOSECONDS > usual:
             untraced = _Steps(workload, steps, None, detailed).outside(_tensor([0]))
             outside -= (outside.sum() - untraced.sum()).clamp(min=0) / len(outside)
         sites.add_python(outside)
@@ -61,21 +63,17 @@ class _Steps:
     """Times are in nanoseconds. The host's count only while the GPU is idle, so that all add up to the steps."""
 
     def __init__(self, workload: Workload, steps: int, tracer: Tracer | None, detailed: bool) -> None:
-        activities = [torch.profiler.ProfilerActivity.CPU, *profiler.device_activities(workload.device)]
-        recording = torch.profiler.profile(
-            activities=activities, record_shapes=detailed, profile_memory=detailed
-        )
         if detailed:
             counts.let_go(workload)
         with (
             without_shortcuts(),
-            profiling(recording),
+            profiling(profiler.recording(workload.device, detailed)) as profile,
             tracer.tracing() if tracer else contextlib.nullcontext(),
         ):
             self.start = time.time_ns()
             workload.time_steps(steps)
             self.end = time.time_ns()
-        results = recording.profiler.kineto_results
+        results = profile.kineto_results
         piece = Piece(results)
         self.thread = piece.roots[0].start_tid
         self.calls = Calls(piece, workload.device)

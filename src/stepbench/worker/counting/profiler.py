@@ -28,27 +28,31 @@ def device_activities(device: torch.device) -> list[ProfilerActivity]:
     return list({wanted} & torch.profiler.supported_activities() - {ProfilerActivity.CPU})
 
 
+def recording(device: torch.device, detailed: bool = False) -> Any:
+    """torch.profiler's is a wrapper of this one, which first takes seconds to import Inductor."""
+    traced = device.type if device_activities(device) else None
+    return torch.autograd.profiler.profile(
+        use_device=traced, use_kineto=True, record_shapes=detailed, profile_memory=detailed
+    )
+
+
 def allow_tracing(device: torch.device) -> None:
     """In newer torch, a process whose first profile leaves out the device can never trace it."""
-    if activities := device_activities(device):
-        with contextlib.suppress(Exception), profiling(_profile([ProfilerActivity.CPU, *activities])):
+    if device_activities(device):
+        with contextlib.suppress(Exception), profiling(recording(device)):
             pass
-
-
-def _profile(activities: list[ProfilerActivity]) -> torch.profiler.profile:
-    return torch.profiler.profile(activities=activities)
 
 
 def device_seconds(workload: Workload, steps: int) -> float | None:
     """For how long a step's kernels run, where the vendor's library can trace them."""
-    if not (activities := device_activities(workload.device)):
+    if not device_activities(workload.device):
         return None
     try:
-        with profiling(_profile([ProfilerActivity.CPU, *activities])) as profile:
+        with profiling(recording(workload.device)) as profile:
             workload.time_steps(steps)
     except Exception:  # the same steps have just run, so this is the profile's fault
         return None
-    own = kernels(profile.profiler.kineto_results, workload.device)
+    own = kernels(profile.kineto_results, workload.device)
     return covered([(e.start_ns(), e.end_ns()) for e in own]) / 1e9 / steps or None
 
 
@@ -76,7 +80,7 @@ def operators(workload: Workload, steps: int, trace: str | None = None) -> dict[
     """
     activities = [ProfilerActivity.CPU, *device_activities(workload.device)]
     marked = patch.object(workload, "phase", lambda name: torch.profiler.record_function(MARK + name))
-    with marked, profiling(_profile(activities)) as profile:
+    with marked, profiling(torch.profiler.profile(activities=activities)) as profile:
         elapsed = workload.time_steps(steps)
     if trace:
         profile.export_chrome_trace(trace)

@@ -27,7 +27,7 @@ class Tracer:
         self._names = {
             id(module): re.sub(r"(?<![^.])\d+(?![^.])", "*", name) for name, module in model.named_modules()
         }
-        self._own = functools.cache(lambda name: path if (path := os.path.realpath(name)) in files else None)
+        self._own = functools.cache(lambda name: path if (path := os.path.realpath(name)) in files else "")
         self._numbers: dict[tuple[int, str, int | None], int] = {(TOP, "", None): TOP}
         """By the outer node, and then a file and a line or else a module."""
         self.times, self.nodes = array("q", [0]), array("q", [TOP])

@@ -10,7 +10,7 @@ from stepbench.core.results.environment import Environment
 from stepbench.core.results.metrics import METRICS
 from stepbench.core.results.run import FAILED_STATUSES
 from stepbench.report import causes, numbers
-from stepbench.report.console.comparison_table import _operators, interval
+from stepbench.report.console.comparison_table import interval, operators
 from stepbench.report.grouping import grouped
 from stepbench.report.page import phrases
 from stepbench.report.page.cards import BLUE, GREY, ORANGE, VERMILION, Bar, Bars, Card, Part
@@ -131,7 +131,7 @@ def cause_cards(sources: Sequence[Source]) -> list[Card]:
     cards = []
     for source in sorted(sources, key=lambda source: -source.position):
         for name, case in _compared(source):
-            tables = [*causes.tables(case.causes, THIS_CASE), _operators(THIS_CASE, case)]
+            tables = [*causes.tables(case.causes, THIS_CASE), operators(THIS_CASE, case)]
             parts: list[Part] = [table for table in tables if table.rows]
             title = name + f" in {source.label}" * (len(sources) > 1) + f": {_verdict(case)}"
             title += f", time {numbers.change(case.ratio)}" * (case.verdict == "slower" and bool(case.ratio))
