@@ -34,7 +34,7 @@ def causes(new_text, lines, rise_ms, seed=0, turns=8):
     rng = random.Random(seed)
     explanation = Explanation(profile(USUAL), profile(lines), diff(OLD, new_text), new_text == OLD)
     before, after = ([profile(side, rng) for _ in range(turns)] for side in (USUAL, lines))
-    return explanation.of_time(before, after, rise_ms / 1000)
+    return explanation.of_time(before, after, 0.1, rise_ms / 1000)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -81,6 +81,19 @@ def test_new_work_is_not_shrunk_where_the_old_work_grew_too():
 
 def test_a_new_line_that_explains_little_is_not_named_alone():
     assert causes(OLD + "d = c + 1\n", USUAL | {4: ("add", 1.5)}, 10) == []
+
+
+def test_the_profilers_own_time_is_taken_off_a_line_of_small_operators():
+    """Each call takes 2 us, and 5 us under the profiler. The new line is half of the rise."""
+
+    def calling(*counts):
+        amounts = [{"time": count * 5e-6, "operators": count} for count in counts]
+        return LineProfile([Spent(Site("add", (f"m.py:{n}",)), each) for n, each in enumerate(amounts, 1)])
+
+    old, new = calling(10_000), calling(10_000, 1000)
+    explanation = Explanation(old, new, diff("a", "a\nb + 1"), same_code=False)
+    (cause,) = explanation.of_time([old] * 3, [new] * 3, 0.02, 0.004)
+    assert (cause.line, cause.share) == (2, pytest.approx(0.5, abs=0.06))
 
 
 def test_lines_are_never_given_more_than_the_measured_rise():

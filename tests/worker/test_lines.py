@@ -72,16 +72,12 @@ def profiled(folder, text, detailed=True, **axes):
     return found, {path: Source("net.py", text.splitlines(True))}
 
 
-def total(profile, metric):
-    return sum(row.amounts.get(metric, 0) for row in profile.rows)
-
-
 def explained(tmp_path, old, new, metric, mode):
     text = OLD.replace(old, new)
     (before, was), (after, now) = (
         profiled(tmp_path / name, each, mode=mode) for name, each in (("old", OLD), ("new", text))
     )
-    rise = total(after, metric) - total(before, metric)
+    rise = after.total(metric) - before.total(metric)
     found = Explanation(before, after, Diff(was, now), same_code=False).of_count(metric, rise)
     return [(text.splitlines()[cause.line - 1].strip(), cause) for cause in found]
 
@@ -126,7 +122,7 @@ def test_the_lines_add_up_to_the_counts_of_the_gate(tmp_path, mode):
     foreign = memory.live_storages()
     counted = counts.count(built(tmp_path, text, mode=mode)[0], 1, foreign).metrics.counts
     found = profiled(tmp_path, text, mode=mode)[0]
-    assert [total(found, metric) for metric in ("operators", "allocated", "waits")] == [
+    assert [found.total(metric) for metric in ("operators", "allocated", "waits")] == [
         counted.operators,
         counted.allocated_bytes,
         1,

@@ -38,3 +38,6 @@ class LineProfile:
     """The GPU could not be traced."""
     compiled: bool = False
     """The step has compiled code, whose lines cannot be seen."""
+
+    def total(self, metric: str) -> float:
+        return sum(row.amounts.get(metric, 0) for row in self.rows)

@@ -57,9 +57,11 @@ def of_time(pairs: Pairs, step_seconds: float, ratio: float) -> Findings:
     steps = max(1, min(MOST_PROFILE_STEPS, round(PROFILE_SECONDS / step_seconds)))
     if pairs.stalls:  # each profile must meet one
         steps = pairs.period or max(steps, min(LONG_STEPS, int(STALL_PROFILE_SECONDS / step_seconds)))
-    rise = step_seconds * (1 - 1 / ratio)
+    was = step_seconds / ratio
     return _found(
-        pairs.tasks, pairs.last.call if pairs.last else None, lambda each: each.of_time(steps, rise)
+        pairs.tasks,
+        pairs.last.call if pairs.last else None,
+        lambda each: each.of_time(steps, was, step_seconds - was),
     )
 
 
@@ -115,7 +117,7 @@ class _Profiler:
         ]
         return Findings(causes, notes=self._notes(causes))
 
-    def of_time(self, steps: int, rise: float) -> Findings:
+    def of_time(self, steps: int, was: float, rise: float) -> Findings:
         deadline, before, after = (
             time.monotonic() + MOST_SECONDS,
             self._timed[BASELINE],
@@ -128,14 +130,14 @@ class _Profiler:
                     self._take(side, steps, 1 if self._in_turn else turns)
             explanation = explanation or self._explanation()
             untraced = any(profile.host_only for profile in (*before, *after))
-            causes = [] if untraced else explanation.of_time(before, after, rise)
+            causes = [] if untraced else explanation.of_time(before, after, was, rise)
             if untraced or len(after) < turns or sum(cause.share or 0 for cause in causes) >= ENOUGH:
                 break
         assert explanation
         # A wait leaves a GPU idle at other lines, so it is found by its count.
         if self._tasks[CANDIDATE].case.device_type != "cpu":
             for metric in ("waits", "operators") if untraced else ("waits",):
-                new, old = (sum(row.amounts.get(metric, 0) for row in self._detailed[s].rows) for s in SIDES)
+                new, old = (self._detailed[side].total(metric) for side in SIDES)
                 causes += explanation.of_count(metric, new - old) if new > old else []
         rows, notes = operators.grown(before, after, rise)
         return Findings(causes, rows, [*notes, *([UNTRACED] if untraced else self._notes(causes))])

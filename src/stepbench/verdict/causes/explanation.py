@@ -39,9 +39,10 @@ class Explanation:
         return self._causes(Profiles(self._old), Profiles(self._new), metric, rise)
 
     def of_time(
-        self, before: Sequence[LineProfile], after: Sequence[LineProfile], rise: float
+        self, before: Sequence[LineProfile], after: Sequence[LineProfile], was: float, rise: float
     ) -> list[Cause]:
-        return self._causes(Profiles(self._old, before), Profiles(self._new, after), TIME, rise)
+        """`was` is the baseline's step time."""
+        return self._causes(Profiles(self._old, before, was), Profiles(self._new, after), TIME, rise)
 
     def _causes(self, old: Profiles, new: Profiles, metric: str, rise: float) -> list[Cause]:
         for places in self._ways:

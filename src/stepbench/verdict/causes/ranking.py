@@ -20,6 +20,8 @@ OF_NEW_WORK, OF_SAME_WORK = (0.08, 1.95), (0.25, 2.6)
 STANDS_OUT = 2
 # With a smaller share of the step, the places that do the same work say too little of the machine's speed.
 LEAST_STEADY = 0.25
+# The most that the profiler is taken to add to a call. Beyond that, the machine was slow.
+MOST_OVERHEAD = 8e-6
 
 Totals = dict[Place, float]
 
@@ -30,6 +32,8 @@ class Profiles:
 
     detailed: LineProfile
     timed: Sequence[LineProfile] = ()
+    step_seconds: float = math.inf
+    """As the pairs measured it."""
 
 
 def by_site(
@@ -50,7 +54,10 @@ def by_count(old: Profiles, new: Profiles, places: Places, metric: str, rise: fl
 
 def by_time(old: Profiles, new: Profiles, places: Places, rise: float) -> Totals:
     """`rise` was measured by the pairs. An operator, unlike a line, may have grown no more than the others."""
-    before, after = ([_totals(each, places, side is new, TIME) for each in side.timed] for side in (old, new))
+    overhead = _overhead(old)
+    before, after = (
+        [_times(each, places, side is new, overhead) for each in side.timed] for side in (old, new)
+    )
     everywhere = {place for totals in (*before, *after) for place in totals}
     changed = _with_new_work(old, new, places)
     steady = everywhere - changed
@@ -58,7 +65,7 @@ def by_time(old: Profiles, new: Profiles, places: Places, rise: float) -> Totals
     is_steady = usual > LEAST_STEADY * statistics.median(sum(totals.values()) for totals in before)
     # Each profile as if the machine had run at one speed.
     was, now = (
-        [_scaled(totals, usual / _sum(totals, steady)) for totals in side] if is_steady else side
+        [_scaled(totals, usual / (_sum(totals, steady) or usual)) for totals in side] if is_steady else side
         for side in (before, after)
     )
     rises = {place: _median(now, place) - _median(was, place) for place in everywhere}
@@ -84,6 +91,23 @@ def by_time(old: Profiles, new: Profiles, places: Places, rise: float) -> Totals
     return _largest(named, rise)
 
 
+def _overhead(side: Profiles) -> float:
+    """The profiler's seconds for each call. They can double the time of a line of small operators."""
+    seconds, calls = (
+        statistics.median(each.total(metric) for each in side.timed) for metric in (TIME, "operators")
+    )
+    return min(max(0, seconds - side.step_seconds) / max(1, calls), MOST_OVERHEAD)
+
+
+def _times(profile: LineProfile, places: Places, is_new: bool, overhead: float) -> Totals:
+    """The overhead falls around a call, so on its line and not on its operator."""
+    times, calls = (_totals(profile, places, is_new, metric) for metric in (TIME, "operators"))
+    return {
+        place: seconds if isinstance(place, str) else max(0, seconds - overhead * calls.get(place, 0))
+        for place, seconds in times.items()
+    }
+
+
 def _with_new_work(old: Profiles, new: Profiles, places: Places) -> set[Place]:
     """Those that run more or less often, or call other operators or give them other inputs."""
     calls: dict[tuple[Place, str, tuple[str, ...]], float] = collections.defaultdict(float)
@@ -101,7 +125,7 @@ def _with_new_work(old: Profiles, new: Profiles, places: Places) -> set[Place]:
 
 
 def _largest(rises: Totals, most: float) -> Totals:
-    """A profiler slows small operators, so the places are never given more than was measured without it."""
+    """A profile is less exact than the pairs, so the places are never given more than those measured."""
     first = dict(sorted(rises.items(), key=lambda pair: -pair[1])[:MOST_PLACES])
     return _scaled(first, min(1, most / sum(first.values()))) if first else {}
 
