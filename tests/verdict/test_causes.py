@@ -79,6 +79,13 @@ def test_new_work_is_not_shrunk_where_the_old_work_grew_too():
     ]
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_where_all_the_work_is_new_the_measured_rise_cancels_the_machines_speed(seed):
+    lines = {line: (f"other_{operator}", ms * 1.1) for line, (operator, ms) in USUAL.items()}
+    first, *_ = causes(OLD + "# an edit", lines, 10, seed, turns=3)
+    assert (first.line, first.rise) == (1, pytest.approx(0.006, rel=0.25))
+
+
 def test_a_new_line_that_explains_little_is_not_named_alone():
     assert causes(OLD + "d = c + 1\n", USUAL | {4: ("add", 1.5)}, 10) == []
 

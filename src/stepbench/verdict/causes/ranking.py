@@ -62,11 +62,13 @@ def by_time(old: Profiles, new: Profiles, places: Places, rise: float) -> Totals
     changed = _with_new_work(old, new, places)
     steady = everywhere - changed
     usual = statistics.median(_sum(totals, steady) for totals in before)
-    is_steady = usual > LEAST_STEADY * statistics.median(sum(totals.values()) for totals in before)
-    # Each profile as if the machine had run at one speed.
+    whole = statistics.median(_sum(totals, everywhere) for totals in before)
+    is_steady = usual > LEAST_STEADY * whole
+    # Each profile as if the machine had run at one speed: by the same work, or else by the measured rise.
+    gauge, sizes = (steady, (usual, usual)) if is_steady else (everywhere, (whole, whole + rise))
     was, now = (
-        [_scaled(totals, usual / (_sum(totals, steady) or usual)) for totals in side] if is_steady else side
-        for side in (before, after)
+        [_scaled(totals, size / (_sum(totals, gauge) or math.inf)) for totals in side]
+        for side, size in zip((before, after), sizes, strict=True)
     )
     rises = {place: _median(now, place) - _median(was, place) for place in everywhere}
     # If the new work leaves much unexplained, that is in the rest, and the scaling took it for a slower machine.
