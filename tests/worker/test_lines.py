@@ -135,6 +135,9 @@ def test_each_operator_falls_on_its_own_line_and_module_forward_and_backward(tmp
     for row in (row for row in found.rows if row.site.stack):
         line = OLD.splitlines()[int(row.site.stack[0].rpartition(":")[2]) - 1].strip()
         places.setdefault(row.site.operator, set()).add((line, row.site.module))
+    assert any(
+        r.site.operator == OUTSIDE and r.site.forward == 0 and r.amounts["time"] > 0 for r in found.rows
+    )
     assert places["aten::addmm"] == {("x = layer(x)", "Linear layers.*")}
     assert places["aten::tanh"] == places["aten::tanh_backward"] == {("return x.tanh()", "Net")}
     assert {line for line, _ in places["aten::mm"]} == {"x = layer(x)", "y = y @ y.T @ y"}

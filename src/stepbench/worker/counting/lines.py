@@ -9,6 +9,7 @@ import bisect
 import collections
 import contextlib
 import itertools
+import math
 import sys
 import time
 from array import array
@@ -40,12 +41,12 @@ def profile(workload: Workload, steps: int, files: Collection[str], detailed: bo
         sites = _Sites(tracer, seen)
         sites.add_operators()
         sites.add_bytes(steps)
-        outside = seen.outside(_tensor(tracer.times))
         usual = max(len(seen.calls.outermost) * CALL_NANOSECONDS, NEGLIGIBLE * (seen.end - seen.start))
-        if not detailed and len(outside) * MARK_NANOSECONDS > usual:
-            untraced = _Steps(workload, steps, None, detailed).outside(_tensor([0]))
-            outside -= (outside.sum() - untraced.sum()).clamp(min=0) / len(outside)
-        sites.add_python(outside)
+        is_slowed = not detailed and len(tracer.times) * MARK_NANOSECONDS > usual
+        untraced = (
+            _Steps(workload, steps, None, detailed).outside(_tensor([0])).item() if is_slowed else math.inf
+        )
+        sites.add_python(untraced)
     rows = [
         Spent(site, {metric: amount / steps for metric, amount in amounts.items()})
         for site, amounts in sites.amounts.items()
@@ -127,26 +128,29 @@ class _Sites:
                     amounts = self._of[block.call] if block.call else self.amounts[Site(OUTSIDE)]
                     amounts[metric] += block.size * weight
 
-    def add_python(self, outside: torch.Tensor) -> None:
-        """The marks are summed by their node, and by the backward function that they are in, counted from 1."""
+    def add_python(self, untraced: float) -> None:
+        """The time outside operators, which is `untraced` in all without the tracer's own.
+
+        It is cut at the marks and at the ends of backward functions, and summed by node and function.
+        """
         functions = [None, *sorted(self._seen.calls.backward, key=lambda event: event.start_time_ns)]
         starts, ends = (
             _tensor(getattr(event, end, 0) for event in functions) for end in ("start_time_ns", "end_time_ns")
         )
-        times = _tensor(self._tracer.times)
+        marks = _tensor(self._tracer.times)
+        times, order = torch.cat([marks, starts[1:], ends[1:]]).sort(stable=True)
+        is_mark, outside = order < len(marks), self._seen.outside(times)
+        outside -= is_mark * max(0, outside.sum().item() - untraced) / len(marks)
         last = torch.searchsorted(starts, times, right=True) - 1
-        keys = _tensor(self._tracer.nodes) * len(functions) + last * (times < ends[last])
-        keys, groups = keys.unique(return_inverse=True)
+        nodes = _tensor(self._tracer.nodes)[is_mark.cumsum(0) - 1]
+        keys, groups = (nodes * len(functions) + last * (times < ends[last])).unique(return_inverse=True)
         seconds = (torch.bincount(groups, outside) / 1e9).tolist()
-        hits = torch.bincount(groups[_tensor(self._tracer.hits)], minlength=len(keys)).tolist()
+        hits = torch.bincount(groups[is_mark][_tensor(self._tracer.hits)], minlength=len(keys)).tolist()
         for key, spent, count in zip(keys.tolist(), seconds, hits, strict=True):
             node, number = divmod(key, len(functions))
-            # Once the user's backward function has returned, the time is autograd's own.
-            site = Site(OUTSIDE, *self._origin(self._stacks[node], functions[number]))
-            if site.forward == 0:
-                site = Site(OUTSIDE, *self._origin(self._stacks[node], None))
-            self.amounts[site]["time"] += spent
-            self.amounts[site][HITS] += count
+            amounts = self.amounts[Site(OUTSIDE, *self._origin(self._stacks[node], functions[number]))]
+            amounts["time"] += spent
+            amounts[HITS] += count
 
     def _origin(
         self, place: tuple[tuple[str, ...], str], backward: Any
