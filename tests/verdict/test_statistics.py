@@ -23,6 +23,17 @@ def processes(rng, count, median, spread):
     return [[centre * math.exp(rng.gauss(0, 0.01)) for _ in range(5)] for centre in centres]
 
 
+def test_same_takes_the_same_evidence_however_many_cases_there_are():
+    def runs(change, cases):
+        return [ab_run(random.Random(n), change, lambda r: r.gauss(0, 0.02), 0.05, cases) for n in range(400)]
+
+    alike = [
+        one == many for one, many in zip(runs(1, 1), runs(1, 10), strict=True) if one.verdict(0.05) == "same"
+    ]
+    assert len(alike) > 390 and all(alike)
+    assert sum(each.verdict(0.05) == "same" for each in runs(1.05, 10)) <= 0.025 * 400
+
+
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize("size", [0.01, 0.05, 0.2])
 def test_coverage_with_repeated_looks(noise, size):

@@ -81,7 +81,9 @@ class SequentialTest:
 
         interval = Interval(1.0, 0.0, math.inf)
         for alpha in intervals.analyses(grow, out_of_time, self.cases, self.least):
-            interval = analyse(alpha)
+            # `same` is no alarm, so it needs no more evidence among many cases than it would alone.
+            alone = analyse(alpha * self.cases)
+            interval = alone if alone.verdict(self.threshold) == "same" else analyse(alpha)
             if is_settled(interval, alpha) if is_settled else interval.verdict(self.threshold) != "unsure":
                 break
         self.allowance.charge(results)

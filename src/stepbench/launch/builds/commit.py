@@ -79,7 +79,8 @@ class Commit(Build):
 
     def _python_path(self, paths: PathMap) -> str:
         """Both sides see an installed copy of the candidate, so the commit's own code must come before it."""
-        copies, roots = installed.copies(self.repository), collections.defaultdict(list)
+        copies = installed.copies(self.repository)
+        roots: dict[Path, list[Path]] = collections.defaultdict(list)
         for copy in copies:
             roots[copy.site] += copy.roots
         found = paths.python_path(roots)
