@@ -1,6 +1,12 @@
-"""Makes the helpers in this folder importable from every test, and keeps the tests out of the user's cache."""
+"""Makes the helpers in this folder importable from every test, orders the tests, and keeps them out of the user's cache."""
 
 import pytest
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests start first, so that no core waits for one at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: (item.path not in slow, "worker" not in item.path.parts))
 
 
 @pytest.fixture(scope="session", autouse=True)
