@@ -1,4 +1,4 @@
-"""Makes the helpers in this folder importable from every test, orders the tests, and keeps them out of the user's cache."""
+"""Makes the helpers in this folder importable, orders the tests, and keeps them out of the user's cache."""
 
 import pytest
 
