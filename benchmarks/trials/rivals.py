@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import importlib.util
 import json
 import os
 import re
 import shutil
 import sys
-import sysconfig
 from pathlib import Path
 
 from trials import commands, sizes
@@ -103,7 +103,7 @@ def asv(trial: Trial) -> Outcome:
         if not sites:
             made.check()
         for site in sites:
-            (site / "torch.pth").write_text(sysconfig.get_path("purelib"))
+            (site / "torch.pth").write_text(str(importlib.metadata.distribution("torch").locate_file("")))
         run("machine", "machine", "--yes", HOME=home).check()
     options = [
         f"--factor={1 + trial.row.gate / 100}",
