@@ -11,7 +11,7 @@ from typing import Any
 
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
-from stepbench.cli import target
+from stepbench.cli import script_target, target
 from stepbench.core.errors import UsageError
 from stepbench.launch import options as running
 from stepbench.launch.bisect.search import Bisection, Result, line_of
@@ -43,6 +43,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a good commit and a bad one; or, oldest first, interpreters, pip:REQUIREMENTS or git:REFs",
     )
     add("--test", metavar="ID", help="the same as --model FILE.py::TEST")
+    add(
+        "--script",
+        nargs=argparse.REMAINDER,
+        help="last of all: a training script or -m MODULE, and its arguments",
+    )
     options.declare(add)
     add("--json", metavar="FILE", type=Path, help="write the culprit, its range and its probability here")
     add("--build", metavar="COMMAND", help="a shell command that builds each checkout")
@@ -78,9 +83,13 @@ def _target(args: argparse.Namespace) -> target.Target:
     given = options.given(args)
     named = [*given.pop("model", ()), *filter(None, [args.test])]
     asked = Selection.parse(given)
+    if args.script is not None or any(map(target.is_script, named)):
+        if given or len(named) > (args.script is None):
+            raise UsageError("a script chooses its own settings, so drop the options that select a case")
+        return script_target.resolve(args.script or named)
     if len(names := named or asked.axis("model")) != 1:
         raise UsageError(
-            "name one case: --model NAME, with --models-dir if it is your own, or --model FILE.py::TEST"
+            "name one case: --model NAME, with --models-dir if it is your own, --model FILE.py::TEST, or --script FILE"
         )
     if target.is_test(names[0]):
         return target.resolve(names[0], asked)

@@ -6,9 +6,11 @@ import argparse
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from stepbench.catalog import options
 from stepbench.catalog.selection import Selection
@@ -20,9 +22,10 @@ from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Run
 from stepbench.launch import options as running
 from stepbench.launch import preflight
+from stepbench.launch.missing import Cases
 from stepbench.launch.plan import Plan, refuse
 from stepbench.launch.profiling import Profile
-from stepbench.launch.sweep import Sweep
+from stepbench.launch.sweep import Measure, Result, Sweep
 from stepbench.launch.task import Task
 from stepbench.report import escape
 from stepbench.report.console import progress, results_table
@@ -46,6 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--profile", action="store_true", help="afterwards, show operators and phases, and write a trace")
     add("--trace", metavar="FILE", type=Path, help="where --profile writes (default: CASE.trace.json)")
     add("--flops", action="store_true", help="afterwards, show parameters and FLOPs by module")
+    add_saving(parser)
+
+
+def add_saving(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("-o", "--output", "--benchmark-json", metavar="FILE", type=Path, help="save the run here")
     add(
         "--benchmark-autosave",
@@ -65,8 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    under_torchrun = "RANK" in os.environ and "WORLD_SIZE" in os.environ
-    leader = not under_torchrun or os.environ["RANK"] == "0"
+    under_torchrun, leader = place_in_job()
     chosen = _target(args, under_torchrun)
     plan = _plan(args, chosen.selection, under_torchrun, leader)
     with Sweep(plan, progress.show if leader else lambda _: None) as sweep:
@@ -84,24 +91,43 @@ def main(args: argparse.Namespace) -> int:
             raise UsageError("a profile slows every later GPU step of its process, so drop --in-process")
         for _, case in cases.values() if args.profile or args.trace else ():
             check_output(_trace_path(args, case), Kind.TRACE)
-        for warning in preflight.unseen_gpus(sweep.launcher.machine) if leader else ():
-            progress.say(f"WARNING: {warning}")
         extras: list[str] = []
         measure = _as_rank if under_torchrun else partial(_supervised, replicates=plan.replicates)
-        sweep.status = progress.show if sys.stderr.isatty() else progress.now_and_then()
-        result = sweep.run(
+        result = swept(
+            sweep,
             cases,
+            leader,
             (lambda task: measure(task, _profile(args, task.case), extras))
             if under_torchrun or args.profile or args.trace or args.flops
             else None,
             not under_torchrun,
         )
+    return conclude(result, plan, leader, args.verbose, extras)
+
+
+def place_in_job() -> tuple[bool, bool]:
+    """Whether this process is under torchrun, and whether it is the one that prints and saves."""
+    under_torchrun = "RANK" in os.environ and "WORLD_SIZE" in os.environ
+    return under_torchrun, not under_torchrun or os.environ["RANK"] == "0"
+
+
+def swept(
+    sweep: Sweep, cases: Cases, leader: bool, measure: Measure | None = None, starts_ranks: bool = True
+) -> Result:
+    for warning in preflight.unseen_gpus(sweep.launcher.machine) if leader else ():
+        progress.say(f"WARNING: {warning}")
+    sweep.status = progress.show if sys.stderr.isatty() else progress.now_and_then()
+    return sweep.run(cases, measure, starts_ranks)
+
+
+def conclude(result: Result, plan: Plan, leader: bool, verbose: bool, extras: Sequence[str] = ()) -> int:
+    """Prints the result, and returns the exit code."""
     progress.show("")
     run = result.run
     _print_failures(run, with_reasons=not leader)
     if leader:
         head = wrapped(results_table.environment_line(run.machine))
-        lines = [*head, "", *summary(run, verbose=args.verbose), *extras, *result.messages]
+        lines = [*head, "", *summary(run, verbose=verbose), *extras, *result.messages]
         print(*lines, answer(run, gated=plan.gate.on), sep="\n", flush=True)
     if not run.complete:
         raise KeyboardInterrupt
@@ -110,14 +136,18 @@ def main(args: argparse.Namespace) -> int:
     return 5 if result.is_empty else 0
 
 
-def _plan(args: argparse.Namespace, selection: Selection, under_torchrun: bool, leader: bool) -> Plan:
+def plan_options(args: argparse.Namespace, under_torchrun: bool, leader: bool) -> dict[str, Any]:
     stores = args.benchmark_autosave or (under_torchrun and not args.output)
-    given = vars(args) | {
-        "save_as": benchmark_objects.autosave_tag() if stores else None,
-        "in_process": args.in_process or under_torchrun,
-    }
-    if not leader:
-        given |= dict.fromkeys(("save_as", "output", "storage", "compare", *running.GATING))
+    given = vars(args) | {"save_as": benchmark_objects.autosave_tag() if stores else None}
+    return (
+        given
+        if leader
+        else given | dict.fromkeys(("save_as", "output", "storage", "compare", *running.GATING))
+    )
+
+
+def _plan(args: argparse.Namespace, selection: Selection, under_torchrun: bool, leader: bool) -> Plan:
+    given = plan_options(args, under_torchrun, leader) | {"in_process": args.in_process or under_torchrun}
     plan = Plan.from_options(selection, given)
     refuse(
         {

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from stepbench.catalog import options
@@ -29,11 +31,13 @@ EVERY_BENCHMARK = ("-m", "", "-k", "", "--benchmark-only", "--benchmark-enable")
 class Target:
     selection: Selection
     tests: Cases = field(default_factory=dict)
-    """For a test, one case of each of its variants, by its id."""
+    """For a test, one case of each of its variants, by its id. For a script, its one case."""
 
     def cases(self, describe: Describe | None = None) -> Cases:
         """A test's have the names that pytest saves them under."""
         selection = self.selection
+        if any(spec.script for spec, _ in self.tests.values()):
+            return self.tests
         if not self.tests:
             return {case.name: (spec, case) for spec, case in selection.cases(selection.catalog(describe))}
         cases = {
@@ -59,6 +63,14 @@ def is_test(name: str) -> bool:
     return "::" in name or name.endswith(".py")
 
 
+def is_script(name: str) -> bool:
+    """To list a file's tests, pytest imports it, and that would run a script's whole training."""
+    path = Path(name)
+    if path.suffix != ".py" or not path.is_file() or re.search("^test|_test$", path.stem):
+        return False
+    return b"stepbench" not in path.read_bytes()
+
+
 def resolve(
     name: str, asked: Selection, defaults: Mapping[str, Any] = DEFAULTS, free: Collection[str] = ()
 ) -> Target:
@@ -70,6 +82,8 @@ def resolve(
     if not is_test(name):
         model = asked.catalog().complete(values.text(name, "MODEL"))
         return Target(usual.changed({**asked.asked, "model": (model,)}))
+    if is_script(name):
+        raise UsageError(f"{name} has no benchmark; to time a training script, use `stepbench script {name}`")
     tests = _listed(name)
     pinned: dict[str, Any] = {}
     if "[" in name:

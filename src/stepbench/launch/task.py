@@ -21,7 +21,7 @@ from stepbench.core.results.diagnostics import Diagnostics
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.merge import merge
 from stepbench.core.results.run import Outcome
-from stepbench.launch import preflight
+from stepbench.launch import preflight, script
 from stepbench.launch.workers.launcher import ForkedWorker, ForkServer, Launcher
 from stepbench.launch.workers.process import Worker, raise_failure
 from stepbench.launch.workers.slots import Slot
@@ -52,16 +52,21 @@ class Task:
     def job(self) -> dict[str, Any]:
         return wire.to_json(Job(self.spec, self.placed, self.budget))
 
+    def worker(self) -> contextlib.AbstractContextManager[Worker]:
+        if self.spec.script:
+            return script.at_first_step(self.launcher, self._worker, self.job)
+        return self._worker(self.launcher)
+
     @contextlib.contextmanager
-    def worker(self) -> Iterator[Worker]:
+    def _worker(self, launcher: Launcher) -> Iterator[Worker]:
         check_length(self.spec, self.case)
         if reason := preflight.absence(self.launcher.machine, self.case):
             raise CaseFailed("skipped", reason)
-        template = self.launcher.templates.get((self.spec, self.placed))
+        template = launcher.templates.get((self.spec, self.placed))
         if isinstance(template, Exception):
             raise template
         cores = self.slot.cores if self.slot else ()
-        with self.launcher.worker(self.case, cores, self.spec.requires, template) as worker:
+        with launcher.worker(self.case, cores, self.spec.requires, template) as worker:
             if self.slot and worker.pid:
                 self.slot.occupy(worker.pid)
             with _torn_down(worker) if self.spec.test else contextlib.nullcontext():
@@ -90,7 +95,7 @@ class Task:
     def _template(self, alive: contextlib.ExitStack) -> ForkServer | None:
         for fixtures in (True, False) if self.spec.test else (False,):
             with contextlib.ExitStack() as tried:
-                worker = tried.enter_context(self.worker())
+                worker = tried.enter_context(self._worker(self.launcher))
                 if worker.call("load", job=self.job, fixtures=fixtures):
                     assert isinstance(worker, ForkedWorker)
                     alive.push(tried.pop_all())
@@ -220,9 +225,10 @@ class Task:
         return results[0]
 
     def _merged(self, parts: Sequence[Measurement], diagnostics: Diagnostics) -> Measurement:
-        """Under the name and device that were asked for, whichever GPU a slot gave."""
+        """Under the name and device that were asked for, whichever GPU a slot gave. A script has chosen its own."""
         whole = merge(parts, diagnostics)
-        return replace(whole, name=self.case.name, setup=replace(whole.setup, device=self.case.device))
+        device = whole.setup.device if self.spec.script else self.case.device
+        return replace(whole, name=self.case.name, setup=replace(whole.setup, device=device))
 
 
 @contextlib.contextmanager

@@ -14,10 +14,14 @@ import socket
 import sys
 import threading
 import traceback
-from typing import Any, NoReturn, TextIO
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from stepbench.core.collector import collector_paused
 from stepbench.core.messages import failures, lifetime
+
+if TYPE_CHECKING:
+    from stepbench.worker.script.program import Program
 
 
 def work(requests: TextIO, replies: TextIO, control: int | None = None) -> NoReturn:
@@ -25,25 +29,38 @@ def work(requests: TextIO, replies: TextIO, control: int | None = None) -> NoRet
     lifetime.end_with_parent()
     faulthandler.enable()
     if sys.platform != "win32":
-        faulthandler.register(signal.SIGUSR1)
+        faulthandler.register(signal.SIGURG)  # a training script may take SIGUSR1 as its cue to requeue
     pending: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_read, args=(requests, pending), daemon=True).start()
+    answers = _answers(pending, replies, lambda: _serve(control or -1, [requests.fileno(), replies.fileno()]))
+    next(answers).run(answers)
+
+
+def _answers(
+    pending: queue.SimpleQueue[str], replies: TextIO, serve: Callable[[], None]
+) -> Generator[Program, Any, NoReturn]:
+    """Only a script's calls yield: first the script, and then whenever it is to go on."""
+    from stepbench.worker.script.session import ScriptSession
     from stepbench.worker.session import Session
 
-    session = Session(own_process=True)
+    session: Any = Session(own_process=True)
     while True:
         request = json.loads(pending.get())
         try:
-            if request["call"] == "serve" and control is not None:
-                _serve(control, [requests.fileno(), replies.fileno()])
+            if request["call"] == "serve":
+                serve()
                 continue
-            reply = json.dumps({"result": getattr(session, request["call"])(**request["arguments"])})
+            if request["call"] == "start_script":
+                session = ScriptSession()
+            result = getattr(session, request["call"])(**request["arguments"])
+            reply = json.dumps({"result": (yield from result) if isinstance(result, Generator) else result})
         except BaseException as error:  # a model's sys.exit() is its own failure
             failure = failures.classify(error, session.case)
             reply = json.dumps({"failure": failures.encode(failure)})
         if (coverage := sys.modules.get("coverage")) and (measuring := coverage.Coverage.current()):
             measuring.save()  # a worker is killed, so it cannot save at its exit
-        print(reply, file=replies, flush=True)
+        replies.write(reply + "\n")  # a script may have replaced print
+        replies.flush()
 
 
 def _read(requests: TextIO, pending: queue.SimpleQueue[str]) -> None:
@@ -63,6 +80,7 @@ def work_on_standard_streams() -> NoReturn:
 def serve(descriptor: int) -> NoReturn:
     with collector_paused():  # collections would take a quarter of the imports' time
         importlib.import_module("stepbench.worker.session")
+        importlib.import_module("stepbench.worker.script.session")
         _preload("torch._dynamo")  # optimizers and the FLOP counter import it, which takes seconds
     try:
         _serve(descriptor, [])

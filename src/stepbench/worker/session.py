@@ -19,6 +19,7 @@ from stepbench.worker import forking, layout
 from stepbench.worker.checks import agreement, sanity
 from stepbench.worker.counting import diagnosis, flops, lines, profiler
 from stepbench.worker.ranks.group import Ranks
+from stepbench.worker.script import program
 from stepbench.worker.sensors import machine, roofline
 from stepbench.worker.step import compiler, model_file
 from stepbench.worker.step.workload import Workload
@@ -73,6 +74,8 @@ class Session:
     def load(self, job: Json, fixtures: bool) -> bool:
         """Does what the case's workers can share, and says whether they may then be forked from this one."""
         spec, case = self._job(job)
+        if spec.script:
+            return forking.stays_forkable(lambda: program.preload(spec), "cuda")
         return forking.stays_forkable(lambda: model_file.load(spec, case, fixtures), case.device_type)
 
     def run_module(self, name: str, arguments: list[str], variables: dict[str, str]) -> str:

@@ -9,7 +9,8 @@ from typing import Any
 from stepbench.core import wire
 from stepbench.core.cases.axes import AXES, MODES
 from stepbench.core.cases.device import Device
-from stepbench.core.cases.protocol import OWN, PROTOCOLS, Protocol
+from stepbench.core.cases.protocol import OWN, PROTOCOLS, SCRIPT, Protocol
+from stepbench.core.cases.script import PREFIX
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class Case:
         return self.parallel in ("ddp", "fsdp")
 
     @property
+    def is_script(self) -> bool:
+        return self.protocol == SCRIPT.name
+
+    @property
     def id(self) -> str:
         asked = [(axis, getattr(self, name)) for name, axis in AXES.items() if name in self.shown]
         suffixes = [axis.suffix.format(value) for axis, value in asked if value]
@@ -78,6 +83,10 @@ class Case:
 
     @property
     def name(self) -> str:
+        if self.is_script:
+            return f"{self.model.removeprefix(PREFIX)}::step" + "".join(
+                f"[{v}]" for v in self.params.values()
+            )
         return f"test_{self.mode}[{self.id}]"
 
     def work(self) -> wire.Json:

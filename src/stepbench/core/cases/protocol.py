@@ -34,6 +34,8 @@ _UNPUBLISHED = ("autotune", "allocator", "revision", "inputs", "parameters")
 OWN = Protocol("stepbench", in_suites=True)
 # The harness times a step that the model's file wrote, and knows neither its optimizer nor what else it does.
 OWN_STEP = Protocol("own-step", optimizer="own", inference_mode=False)
+# A loader's workers deliver in bursts, and a script logs now and then, so only the mean is its step's time.
+SCRIPT = Protocol("script", optimizer="own", uses_mean=True)
 GPU_BENCHMARK = Protocol(
     "pytorch-gpu-benchmark",
     in_suites=True,
@@ -62,4 +64,6 @@ ROCM = Protocol("rocm-micro-benchmarking", weight_decay=1e-4, norms_in_fp32=True
 TORCHBENCH = Protocol("torchbench")
 PLAIN = Protocol("pytest-benchmark")
 
-PROTOCOLS = {each.name: each for each in (OWN, OWN_STEP, GPU_BENCHMARK, TIMM, ROCM, TORCHBENCH, PLAIN)}
+PROTOCOLS = {
+    each.name: each for each in (OWN, OWN_STEP, SCRIPT, GPU_BENCHMARK, TIMM, ROCM, TORCHBENCH, PLAIN)
+}

@@ -8,6 +8,7 @@ from typing import Any
 
 from stepbench.core import wire
 from stepbench.core.cases.node import Node
+from stepbench.core.cases.script import Script
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class ModelSpec:
     """The defaults."""
     test: Node | None = None
     """The test in the file that returns the `Model`. Without one, the file's `build` does."""
+    script: Script | None = None
+    """The file is a training script, and has no `build`."""
     import_paths: tuple[str, ...] = ()
     """Folders that come first in the worker's `sys.path`."""
 

@@ -8,13 +8,13 @@ import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import CaseFailed, Skip, UsageError
 from stepbench.core.paths import PACKAGE
 
-LONGEST_LINE = 300
+LONGEST_LINE, OUTPUT_LINES = 300, 40
 # Starts the reason of a skip that pytest should report as an expected failure.
 XFAIL = "expected to fail: "
 OUT_OF_MEMORY = re.compile(
@@ -27,7 +27,9 @@ NO_KERNELS = re.compile(r"invalid device function|no kernel image", re.I)
 LACKS_TYPE = re.compile(
     r"not implemented for '?(Half|BFloat16|Double)|[Uu]nsupported dtype:? (Half|BFloat16)"
 )
-RUNS_TESTS = re.compile(r"(frozen |[/\\])(importlib|_pytest|pluggy|contextlib)[./\\]|pytest_?plugin\.py$")
+RUNS_TESTS = re.compile(
+    r"(frozen |[/\\])(importlib|runpy|_pytest|pluggy|contextlib)[./\\>]|pytest_?plugin\.py$"
+)
 
 
 class Refused(CaseFailed):
@@ -61,8 +63,15 @@ def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:LONGEST_LINE]
 
 
+def tail(log: IO[bytes]) -> str:
+    log.seek(max(0, log.seek(0, 2) - 8192))
+    return "\n".join(log.read().decode(errors="replace").strip().splitlines()[-OUTPUT_LINES:])
+
+
 def smaller_batch(case: Case | None) -> str:
     """What to try after running out of memory."""
+    if case and case.is_script:
+        return "try a smaller batch"
     if case and case.batch_size > 1:
         return f"try --batch-size {case.batch_size // 2}"
     savings = ", ".join(_savings(case)) if case else ""
@@ -110,10 +119,10 @@ def classify(error: BaseException, case: Case | None) -> CaseFailed:
             "; this torch build has no kernels for the GPU: install one whose torch.cuda.get_arch_list() has "
             "it (on AMD, see also HSA_OVERRIDE_GFX_VERSION)"
         )
-    return CaseFailed("error", reason, _traceback(error).removesuffix(f"{reason}\n"))
+    return CaseFailed("error", reason, users_traceback(error).removesuffix(f"{reason}\n"))
 
 
-def _traceback(error: BaseException) -> str:
+def users_traceback(error: BaseException) -> str:
     """Without the frames that only pass a call on, unless there are no others."""
     summary = traceback.TracebackException.from_exception(error)
     frames = [frame for frame in summary.stack if not _is_plumbing(frame)]

@@ -24,6 +24,8 @@ class Ready:
     """Steps in one sample."""
     imports: list[str] = field(default_factory=list)
     """The files that it has loaded, apart from Python's, stepbench's and those of installed packages."""
+    alone: str | None = None
+    """Why it cannot take turns with another process."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Sliced:
     start: float
     end: float
     """By `time.perf_counter`, which all of Linux's processes share."""
+    gaps: list[list[float]] = field(default_factory=list)
+    """The start and end of each stretch between those that is no part of it."""
 
 
 @dataclass(frozen=True)

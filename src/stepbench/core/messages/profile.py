@@ -38,6 +38,7 @@ class LineProfile:
     """The GPU could not be traced."""
     compiled: bool = False
     """The step has compiled code, whose lines cannot be seen."""
+    on_gpu: bool = False
 
     def total(self, metric: str) -> float:
         return sum(row.amounts.get(metric, 0) for row in self.rows)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import statistics
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -136,6 +137,8 @@ class Metrics:
     """On a CPU, the whole timed process at its largest, which is what a container's limit counts."""
     leak_bytes_per_step: float | None = hidden_metric(max)
     """What each step keeps for good. It is 0 if memory was watched and did not grow."""
+    data_wait: float | None = metric("data wait", "share", statistics.fmean)
+    """Of a script's step, the share in which it waits for a DataLoader."""
     device_busy: float | None = metric("GPU busy", "share")
     share_of_peak: float | None = metric("of peak", "share")
     flops_per_step: float | None = hidden_metric()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -67,6 +68,33 @@ def stalls(ratio: float) -> CaseWarning:
         "are far slower than others, and throughput counts them; "
         "look for periodic work in the model, or see `stepbench doctor`",
     )
+
+
+def uneven(ratio: float) -> CaseWarning:
+    return CaseWarning(
+        "stalls",
+        f"a few slow steps make the mean {ratio:.2f} times the median; they count as training, since none was "
+        "seen to hold an evaluation, a checkpoint or a new epoch",
+    )
+
+
+def left_out(steps: Mapping[str, int], with_them: float | None) -> CaseWarning:
+    """`steps` are by what they held. `with_them` is the mean step's seconds if they are counted."""
+    counts = ", ".join(f"{count} with {event}" for event, count in steps.items())
+    whole = f"; with them, the mean is {with_them * 1e3:,.4g} ms" if with_them else ""
+    return CaseWarning("left-out", f"some steps are not in the figures: {counts}{whole}")
+
+
+def ended_early(steps: int, timed: int) -> CaseWarning:
+    return CaseWarning(
+        "ended",
+        f"the script ended by itself after {steps} steps, and the figures are of its last {timed}; "
+        "let it train for longer",
+    )
+
+
+def diverged() -> CaseWarning:
+    return CaseWarning("diverged", "the weights are no longer finite, which can change a step's time")
 
 
 def no_p99(count: int, needed: int) -> CaseWarning:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +13,8 @@ from stepbench.core.cases.case import Case
 from stepbench.core.cases.protocol import PLAIN
 
 UNKNOWN = "unknown"
+# In a script's inputs, a size that differs from step to step. On its own, any inputs.
+VARIES = "?"
 # Which device did the work is no part of it.
 CASE_FIELDS = tuple(name for name in AXES if name != "device")
 # These tell versions of a model apart. They follow from the case, so they matter only where it is equal.
@@ -64,7 +68,7 @@ class Work:
     @cached_property
     def unknowns(self) -> list[str]:
         """A result that lacks one of these may have done any work."""
-        if self.case.protocol == PLAIN.name:
+        if self.case.protocol == PLAIN.name or self.case.is_script:
             return []
         keys = ("batch_size", "mode", "precision")
         return [key for key in keys if self.get(key) == _NOTHING.get(key)]
@@ -74,11 +78,18 @@ class Work:
         unknown = {*self.unrecorded, *other.unrecorded}
         if None in (self.items_per_step, other.items_per_step):  # as for a model that ignores the batch size
             unknown.add("items_per_step")
+        if VARIES in f"{self.inputs}{other.inputs}" and _may_be_alike(self.inputs or "", other.inputs or ""):
+            unknown.add("inputs")
         keys = [key for key in WORK_FIELDS if key not in unknown and self.get(key) != other.get(key)]
         return [key for key in keys if key != "items_per_step"] or keys
 
     def differences(self, baseline: Work) -> list[str]:
         return [f"{key} {baseline.get(key)} -> {self.get(key)}" for key in self.differing(baseline)]
+
+
+def _may_be_alike(*inputs: str) -> bool:
+    pairs = itertools.zip_longest(*(re.split("x|, ", each) for each in inputs))
+    return VARIES in inputs or all(one == other or VARIES in (one, other) for one, other in pairs)
 
 
 _NOTHING = Work()

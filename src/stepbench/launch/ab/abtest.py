@@ -129,7 +129,7 @@ class ABTest:
         timed = pairs.timed(CANDIDATE)
         # The baseline's time follows from this one and the ratio, which is of totals.
         by_means = pairs.stalls or not 1 / STALLED_RATIO < timed.mean / timed.median < STALLED_RATIO
-        step = timed.mean if by_means else timed.median
+        step = timed.mean if by_means else timed.step_seconds
         is_slower = interval.verdict(self.gate.threshold) == "slower"
         found = causes.of_time(pairs, step, interval.ratio) if is_slower else causes.Findings()
         new, old = pairs.merged(CANDIDATE), pairs.merged(BASELINE)

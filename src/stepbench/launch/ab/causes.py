@@ -135,7 +135,7 @@ class _Profiler:
                 break
         assert explanation
         # A wait leaves a GPU idle at other lines, so it is found by its count.
-        if self._tasks[CANDIDATE].case.device_type != "cpu":
+        if self._detailed[CANDIDATE].on_gpu:
             for metric in ("waits", "operators") if untraced else ("waits",):
                 new, old = (self._detailed[side].total(metric) for side in SIDES)
                 causes += explanation.of_count(metric, new - old) if new > old else []

@@ -28,6 +28,8 @@ NOT_ASKED = AnswerCheck("the outputs were not compared (--no-check-outputs)")
 
 def check_answer(candidate: Task, baseline: Task) -> AnswerCheck:
     """In fresh workers, one at a time. A check that cannot be made is no failure."""
+    if candidate.spec.script:
+        return AnswerCheck("a script's outputs are not compared")
     try:
         result = _compare_answers(candidate.alone(), baseline.alone())
     except (CaseFailed, UsageError) as failure:

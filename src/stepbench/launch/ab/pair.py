@@ -29,6 +29,10 @@ class BaselineFailed(Exception):
         self.failure = failure
 
 
+class Alone(Exception):
+    """Why a side cannot take turns with the other."""
+
+
 @contextlib.contextmanager
 def blame(side: int) -> Iterator[None]:
     try:
@@ -76,6 +80,8 @@ class Pair(contextlib.ExitStack):
             for side in sides:
                 with self.running(side) as worker:
                     ready[side] = self.tasks[side].prepared(worker)
+                if reason := ready[side].alone:
+                    raise Alone(reason)
         self.start_seconds = time.monotonic() - began
         self._sizes = [ready[side].size for side in SIDES]
         # Sides of similar speed take equally many steps, so that the wait after a sample weighs the same.

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from stepbench.core.cases.budget import DEFAULT_ROUNDS, long_steps
+from stepbench.core.cases.script import CANNOT_TAKE_TURNS
 from stepbench.core.errors import CaseFailed
 from stepbench.core.results.comparison import Method
 from stepbench.core.results.measurement import Measurement
@@ -18,6 +19,7 @@ from stepbench.launch.ab.pair import (
     BASELINE,
     CANDIDATE,
     SIDES,
+    Alone,
     BaselineFailed,
     Pair,
     Timed,
@@ -87,10 +89,12 @@ class Pairs:
                 self._taken = [self._pair(long=self.stalls)[0]] if self._is_planned else self._plan()
             except (CaseFailed, BaselineFailed) as error:
                 self.__exit__(type(error), error, None)
-                crowded = _crowding(error.failure if isinstance(error, BaselineFailed) else error)
-                if self.method == "alternated" or not crowded:
+                why = _why_alone(error.failure if isinstance(error, BaselineFailed) else error)
+                if self.method == "alternated" or not why:
                     raise
-                self.method, self.why = "alternated", crowded
+                self.method, self.why = "alternated", why
+            except Alone as reason:
+                self.method, self.why = "alternated", str(reason)
             except Unsliceable as found:
                 self._crowded = bool(self.last and self.last.is_crowded)
                 self.method, self.why = "interleaved", str(found)
@@ -222,7 +226,9 @@ def items(candidate: Measurement, baseline: Measurement) -> tuple[float, float]:
     return (new, old) if new and old else (1, 1)
 
 
-def _crowding(failure: CaseFailed) -> str | None:
+def _why_alone(failure: CaseFailed) -> str | None:
     if failure.status == "oom":
         return NO_ROOM
+    if CANNOT_TAKE_TURNS in failure.reason:
+        return failure.reason.partition(",")[0]
     return "the device takes one process at a time" if EXCLUSIVE in failure.reason + failure.detail else None

@@ -131,13 +131,13 @@ def _combined(saved: Evidence, live: Evidence, gate: Gate) -> Evidence:
     # A plain measurement is kept, as later runs are compared with it, unless it is too short for the stalls.
     kept = live.outcome.measurement if by_means else saved.outcome.measurement
     kept = replace(kept, setup=saved.outcome.measurement.setup)
-    drift = live.details.baseline_median / (saved.baseline.mean if by_means else saved.baseline.median)
+    drift = live.details.baseline_median / (saved.baseline.mean if by_means else saved.baseline.step_seconds)
     if not by_means:  # the candidate's own samples must show it too
         drift = min(drift, saved.interval.ratio / ratio)
     details = replace(
         live.details,
         baseline=saved.details.baseline,
-        baseline_median=(kept.mean if by_means else kept.median) / ratio,
+        baseline_median=(kept.mean if by_means else kept.step_seconds) / ratio,
         baseline_drift=drift,
         notes=[
             f"the saved times gave {saved.interval.ratio - 1:+.1%}, and {commit} was run again",

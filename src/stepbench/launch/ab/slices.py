@@ -54,4 +54,8 @@ class SlicedSample:
 
 def _within(asleep: Sequence[tuple[float, float]], sample: Sliced) -> float:
     """Each look that found it asleep stands for the time since the one before. It also sleeps between calls."""
-    return sum(end - max(start, sample.start) for start, end in asleep if sample.start < end < sample.end)
+    return sum(
+        end - max(start, sample.start)
+        for start, end in asleep
+        if sample.start < end < sample.end and not any(first < end < last for first, last in sample.gaps)
+    )

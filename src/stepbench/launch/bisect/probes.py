@@ -24,6 +24,7 @@ from stepbench.launch.builds.build import Build, BuildTarget
 from stepbench.launch.task import Task
 from stepbench.store.files import read_json, write_atomically
 from stepbench.verdict.bisection import Broken, Suspect
+from stepbench.verdict.causes.data import loading_grew
 from stepbench.verdict.counts import moved
 from stepbench.verdict.gate import Gate
 from stepbench.verdict.limits import Limit
@@ -105,6 +106,7 @@ class Probes:
             baseline=self._builds[suspect.good].label,
             baseline_median=new.median / step.ratio,
             method=pairs.method,
+            notes=list(filter(None, [loading_grew(new, old, step.ratio)])),
             environment=new.work.differences(old.work),
             counts=moved(new.metrics, old.metrics),
         )

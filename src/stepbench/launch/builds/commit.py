@@ -6,6 +6,7 @@ import collections
 import contextlib
 import importlib.metadata
 import os
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
@@ -16,7 +17,7 @@ from stepbench.core.cases.node import Node
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.paths import suite_root
-from stepbench.launch.builds import cache, installed
+from stepbench.launch.builds import cache, installed, untracked
 from stepbench.launch.builds.build import Build, BuildEnvironment, BuildTarget
 from stepbench.launch.builds.import_roots import PathMap
 from stepbench.launch.builds.layered_venv import LayeredVenv, Progress
@@ -66,6 +67,8 @@ class Commit(Build):
         entry = cache.Entry.of("git", [tree, self.identity, self.repository.submodules(self.id), built_for])
         folder = entry.ensure(f"{replace(self, ref='').label} of {tree}", check_out)
         paths = PathMap(tree, folder / "tree")
+        with cache.writing(self.label):
+            untracked.unlink(paths.checkout)
         # A relative path must not lead its workers to the candidate's files.
         here = paths.of(Path.cwd().resolve())
         cwd = next(parent for parent in (here, *here.parents) if parent.is_dir())
@@ -117,6 +120,13 @@ class Checkout(BuildEnvironment):
     def benchmark(self, spec: ModelSpec, launcher: Launcher) -> BuildTarget:
         """The commit's own version of it, or else the candidate's, on the commit's code."""
         path, paths = Path(spec.path).resolve(), self.paths
+        if script := spec.script:
+            # An absolute path would lead it to the candidate's configuration.
+            top = re.compile(rf"{re.escape(str(paths.tree))}(?=/|$)")
+            arguments = tuple(top.sub(lambda _: str(paths.checkout), word) for word in script.arguments)
+            with cache.writing(self.commit.label):
+                links = untracked.link(paths, path)
+            spec = replace(spec, script=replace(script, arguments=arguments, links=links))
         roots = tuple(root for folder in spec.import_paths for root in paths.roots(folder))
         moved = replace(spec, path=str(paths.of(path)), import_paths=roots, test=self._node(spec.test))
         if paths.holds(path) and (own := self._own_version(moved, launcher)):

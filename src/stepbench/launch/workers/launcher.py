@@ -20,10 +20,11 @@ from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT
 from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed, UsageError
+from stepbench.core.messages.failures import tail
 from stepbench.core.paths import PACKAGE
 from stepbench.core.results.environment import Environment
 from stepbench.launch.workers.child import Child
-from stepbench.launch.workers.process import InProcessWorker, ProcessWorker, Worker, last_words, tail
+from stepbench.launch.workers.process import InProcessWorker, ProcessWorker, Worker, last_words
 
 # For importing torch from a cold network disk, and for questions that run no model.
 START_SECONDS = 300.0
@@ -129,6 +130,8 @@ class Launcher:
         """Whose server it shares."""
         self.templates: dict[tuple[ModelSpec, Case], ForkServer | Exception | None] = {}
         """For each case that is preloaded: what forks its workers, or why it failed, or None if nothing may."""
+        self.for_script: Launcher | None = None
+        """With the variables that the script sets before it imports torch."""
 
     def __enter__(self) -> Launcher:
         return self
@@ -152,6 +155,8 @@ class Launcher:
         return self._host is not None
 
     def close(self) -> None:
+        if self.for_script:
+            self.for_script.close()
         if self._server:
             self._server.close()
             self._server = None

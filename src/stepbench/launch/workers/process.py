@@ -16,11 +16,11 @@ from typing import IO, Any, Protocol
 from stepbench.core.cases.case import Case
 from stepbench.core.errors import CaseFailed, UsageError
 from stepbench.core.messages import failures, lifetime
+from stepbench.core.messages.failures import tail
 from stepbench.launch.workers.child import KILL_WAIT_SECONDS
 
 POLL_SECONDS = 0.5
 INTERRUPT_SECONDS = 1.0
-OUTPUT_LINES = 40
 ASLEEP = (b"S", b"D")
 STOP_LOOKS, STOP_SECONDS = 100, 1e-5
 
@@ -43,11 +43,6 @@ class Worker(Protocol):
 
 def raise_failure(failure: CaseFailed) -> None:
     raise (UsageError(failure.reason) if isinstance(failure, failures.Refused) else failure) from None
-
-
-def tail(log: IO[bytes]) -> str:
-    log.seek(max(0, log.seek(0, 2) - 8192))
-    return "\n".join(log.read().decode(errors="replace").strip().splitlines()[-OUTPUT_LINES:])
 
 
 def last_words(output: str) -> str:
@@ -189,15 +184,20 @@ class ProcessWorker:
             return CaseFailed("oom", f"out of memory: {reason}; {failures.smaller_batch(self._case)}", output)
         if code == -9:
             reason += f", often for lack of memory ({failures.smaller_batch(self._case)})"
-        return CaseFailed("crashed", reason + _said(output), output)
+        return CaseFailed("crashed", reason + self._said(output), output)
+
+    def _said(self, output: str) -> str:
+        """A reason is saved, and a script's output may quote its arguments."""
+        words = "" if self._case and self._case.is_script else last_words(output)
+        return words and f"; its last output: {words}"
 
     def _hang(self) -> CaseFailed:
         output = tail(self._log)
         if sys.platform != "win32" and self.pid is not None:
-            lifetime.signal_process(self.pid, signal.SIGUSR1)  # it dumps its stack
+            lifetime.signal_process(self.pid, signal.SIGURG)  # it dumps its stack
             time.sleep(0.2)
         reason = f"no result within {self._timeout:g} s; if it is only slow, raise --case-timeout"
-        return CaseFailed("timeout", reason + _said(output), tail(self._log))
+        return CaseFailed("timeout", reason + self._said(output), tail(self._log))
 
 
 def _state(pid: int | None, thread: int | str | None) -> bytes:
@@ -216,10 +216,6 @@ def _kill_descendants(pid: int) -> None:
         for descendant in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 descendant.kill()
-
-
-def _said(output: str) -> str:
-    return f"; its last output: {words}" if (words := last_words(output)) else ""
 
 
 def _oom_kills() -> int:

@@ -116,6 +116,7 @@ def _main(measured: list[Measurement]) -> Table:
         **HEADLINES,
     }
     asked: Columns = {
+        ">data wait": _metric_columns(None)[">data wait"],
         **{name: by_group[name] for name in ASKED_FOR},
         ">scaling efficiency": lambda result: _efficiency(result, measured),
     }
@@ -184,7 +185,8 @@ def _ranks(measured: list[Measurement]) -> Table:
 def _built(measured: list[Measurement]) -> list[str]:
     """For models whose name alone does not say what ran."""
     lines = [
-        f"built: {result.work.case.model}: {result.setup.built}"
+        (f"a step: {result.setup.built}" if result.work.case.is_script else "")
+        or f"built: {result.work.case.model}: {result.setup.built}"
         + f", inputs {result.work.inputs}" * bool(result.work.inputs)
         for result in measured
         if result.setup.built

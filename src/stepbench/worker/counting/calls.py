@@ -31,6 +31,8 @@ MAKES_A_LIST = "aten::resolve_neg"
 # With its size, the scope that marks the end of a storage from before the step. The profiler does not see that.
 FREED = "freed "
 BACKWARD = "autograd::engine::evaluate_function"
+# What a loader does here depends on which of its workers has finished.
+FROM_WORKERS = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter"
 
 
 @dataclass(slots=True, eq=False)
@@ -79,7 +81,8 @@ class Calls:
             )
         if tag != CALL:
             return
-        name = event.name
+        if (name := event.name).startswith(FROM_WORKERS):
+            return
         if name.startswith(BACKWARD):
             self.backward += [] if backward else [event]
             backward = event

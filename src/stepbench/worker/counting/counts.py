@@ -142,6 +142,30 @@ def count(workload: Workload, steps: int, foreign: Storages) -> Counted:
     return Counted(metrics, counter.met_compiled_code)
 
 
+class OneStep:
+    """Counts a step that something else takes."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._tally, self._counter = device, Tally(device), flops.Counter()
+        self._trace = Trace(self._tally.read, self._counter.read)
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[None]:
+        with collector_paused(), _marking_frees(self._device, set()), self._trace:
+            yield
+
+    def result(self) -> Counted:
+        if self._trace.problem:
+            return Counted(problem=self._trace.problem)
+        counts = self._tally.counts(live_storages())
+        if memory.held_by_graphs(self._device):
+            counts = replace(counts, allocated_bytes=None, peak_tensor_bytes=None)
+        kernels = sorted(self._tally.kernels) or None
+        return Counted(
+            Metrics(counts=counts, flops_per_step=self._counter.total or None, attention_kernels=kernels)
+        )
+
+
 def let_go(workload: Workload) -> None:
     """The step would free these first, and the profiler complains of each block that it has not seen."""
     workload.output = None

@@ -10,10 +10,9 @@ import collections
 import contextlib
 import itertools
 import math
-import sys
 import time
 from array import array
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -24,6 +23,7 @@ from stepbench.worker.counting import counts, profiler
 from stepbench.worker.counting.calls import Call, Calls
 from stepbench.worker.counting.trace import Piece, profiling, without_shortcuts
 from stepbench.worker.counting.tracer import Tracer
+from stepbench.worker.step import compiler
 from stepbench.worker.step.workload import Workload
 
 # About what the tracer takes for a mark, and torch's profiler for an operator. Where the tracer takes more, and over
@@ -33,52 +33,74 @@ Span = tuple[int, int]
 
 
 def profile(workload: Workload, steps: int, files: Collection[str], detailed: bool) -> LineProfile:
-    """Recording the inputs and bytes takes time, so a `detailed` profile's own times are too long."""
-    compiled = _has_compiled_code(workload)
-    tracer = Tracer(set(files), workload.module)
+    compiled = workload.case.backend != "eager" or compiler.has_compiled()
+    lined = Profiler(workload.device, workload.module, files, detailed, compiled)
+    if detailed:
+        counts.let_go(workload)
     with collector_paused():
-        seen = _Steps(workload, steps, None if compiled else tracer, detailed)
-        sites = _Sites(tracer, seen)
+        for recording in lined.recordings():
+            with recording:
+                workload.time_steps(steps)
+        return lined.result(steps)
+
+
+class Profiler:
+    def __init__(
+        self,
+        device: torch.device,
+        model: torch.nn.Module,
+        files: Collection[str],
+        detailed: bool,
+        compiled: bool,
+    ) -> None:
+        """Recording the inputs and bytes takes time, so a `detailed` profile's own times are too long.
+
+        Where code is `compiled`, Dynamo would compile the tracer too, and a graph's time falls on no line.
+        """
+        self._device, self._detailed, self._compiled = device, detailed, compiled
+        self._tracer, self._seen, self._untraced = Tracer(set(files), model), _Steps(), math.inf
+
+    def recordings(self) -> Iterator[contextlib.AbstractContextManager[None]]:
+        """Take the same number of steps in each, and wait for the device."""
+        seen, tracer = self._seen, self._tracer
+        yield seen.recording(self._device, None if self._compiled else tracer, self._detailed)
+        usual = max(len(seen.calls.outermost) * CALL_NANOSECONDS, NEGLIGIBLE * (seen.end - seen.start))
+        if not self._detailed and len(tracer.times) * MARK_NANOSECONDS > usual:
+            yield (again := _Steps()).recording(self._device, None, self._detailed)
+            self._untraced = again.outside(_tensor([0])).item()
+
+    def result(self, steps: int) -> LineProfile:
+        sites = _Sites(self._tracer, self._seen)
         sites.add_operators()
         sites.add_bytes(steps)
-        usual = max(len(seen.calls.outermost) * CALL_NANOSECONDS, NEGLIGIBLE * (seen.end - seen.start))
-        is_slowed = not detailed and len(tracer.times) * MARK_NANOSECONDS > usual
-        untraced = (
-            _Steps(workload, steps, None, detailed).outside(_tensor([0])).item() if is_slowed else math.inf
-        )
-        sites.add_python(untraced)
-    rows = [
-        Spent(site, {metric: amount / steps for metric, amount in amounts.items()})
-        for site, amounts in sites.amounts.items()
-    ]
-    return LineProfile(rows, workload.device.type != "cpu" and not seen.kernels, compiled)
-
-
-def _has_compiled_code(workload: Workload) -> bool:
-    """Dynamo would compile the tracer too, and a graph's time falls on no line of its own."""
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    return workload.case.backend != "eager" or bool(dynamo and dynamo.counters["frames"]["total"])
+        sites.add_python(self._untraced)
+        rows = [
+            Spent(site, {metric: amount / steps for metric, amount in amounts.items()})
+            for site, amounts in sites.amounts.items()
+        ]
+        on_gpu = self._device.type != "cpu"
+        return LineProfile(rows, on_gpu and not self._seen.kernels, self._compiled, on_gpu)
 
 
 class _Steps:
     """Times are in nanoseconds. The host's count only while the GPU is idle, so that all add up to the steps."""
 
-    def __init__(self, workload: Workload, steps: int, tracer: Tracer | None, detailed: bool) -> None:
-        if detailed:
-            counts.let_go(workload)
+    @contextlib.contextmanager
+    def recording(self, device: torch.device, tracer: Tracer | None, detailed: bool) -> Iterator[None]:
         with (
+            collector_paused(),
             without_shortcuts(),
-            profiling(profiler.recording(workload.device, detailed)) as profile,
+            profiling(profiler.recording(device, detailed)) as profile,
             tracer.tracing() if tracer else contextlib.nullcontext(),
         ):
             self.start = time.time_ns()
-            workload.time_steps(steps)
+            yield
             self.end = time.time_ns()
         results = profile.kineto_results
         piece = Piece(results)
         self.thread = piece.roots[0].start_tid
-        self.calls = Calls(piece, workload.device)
-        self.kernels = profiler.kernels(results, workload.device)
+        self.calls = Calls(piece, device)
+        self.kernels = profiler.kernels(results, device)
         self._busy = [(kernel.start_ns(), kernel.end_ns()) for kernel in self.kernels]
 
     def outside(self, marks: torch.Tensor) -> torch.Tensor:

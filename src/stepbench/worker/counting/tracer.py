@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import time
+import traceback
 from array import array
 from collections.abc import Callable, Collection, Iterator
 from types import FrameType
@@ -37,12 +38,18 @@ class Tracer:
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        usual = sys.gettrace()
-        sys.settrace(self._on_call())
+        """Also of the user's functions that are running already, as a script's loop is."""
+        usual, on_call = sys.gettrace(), self._on_call()
+        running = [frame for frame, _ in traceback.walk_stack(None) if self._own(frame.f_code.co_filename)]
+        for frame in reversed(running):
+            frame.f_trace = on_call(frame)
+        sys.settrace(on_call)
         try:
             yield
         finally:
             sys.settrace(usual)
+            for frame in running:
+                frame.f_trace = None
 
     def stacks(self) -> list[tuple[tuple[str, ...], str]]:
         """For each node, its lines from the innermost, and its innermost module."""

@@ -94,7 +94,7 @@ class GroupRanks(Ranks):
 
 
 def _doubles(values: list[float]) -> torch.Tensor:
-    return torch.tensor(values, dtype=torch.float64)
+    return torch.tensor(values, dtype=torch.float64, device="cpu")
 
 
 def _time_alone(workload: Workload, step_seconds: float) -> float:

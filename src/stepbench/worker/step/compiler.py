@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -111,6 +112,12 @@ def _script(workload: Workload) -> Callable[..., Any]:
         warnings.simplefilter("ignore")  # its deprecation
         scripted: Callable[..., Any] = torch.jit.script(module.function if is_function else module)
     return scripted
+
+
+def has_compiled() -> bool:
+    """Whether Dynamo has, in this process."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return bool(dynamo and dynamo.counters["frames"]["total"])
 
 
 def graphs_and_breaks() -> tuple[int, int]:

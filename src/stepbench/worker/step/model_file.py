@@ -9,7 +9,7 @@ import re
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -215,19 +215,22 @@ def _defaults(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
 
 
 def users_files() -> list[str]:
-    """The loaded files that are not Python's, stepbench's, or in an environment's site-packages."""
-    own = [PACKAGE, *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib"))]
     imported = [module for name, module in list(sys.modules.items()) if not name.startswith(GENERATED)]
-    named = [
+    return own(
         vars(module).get("__file__")
         for module in (*imported, *(_Loaded.test.plugins if _Loaded.test else ()))
         if isinstance(module, types.ModuleType)
-    ]
+    )
+
+
+def own(names: Iterable[object]) -> list[str]:
+    """Of these files, those that are not Python's, stepbench's, or in an environment's site-packages."""
+    others = [PACKAGE, *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib"))]
     outside = [
-        name for name in named if isinstance(name, str) and not re.search("(site|dist)-packages", name)
+        name for name in names if isinstance(name, str) and not re.search("(site|dist)-packages", name)
     ]
     files = {path.resolve() for path in map(Path, outside) if path.is_absolute() and path.is_file()}
-    return sorted(str(path) for path in files if not any(map(path.is_relative_to, own)))
+    return sorted(str(path) for path in files if not any(map(path.is_relative_to, others)))
 
 
 def version(library: str) -> str | None:

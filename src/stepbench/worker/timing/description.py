@@ -46,16 +46,23 @@ def work_of(workload: Workload, ranks: int) -> Work:
 
 
 def setup_of(workload: Workload) -> Setup:
-    accelerator = Accelerator(workload.device)
-    return Setup(
+    return replace(
+        setup_on(workload.device),
         device=workload.case.device,
-        device_index=workload.device.index,
+        domain=workload.spec.domain,
+        libraries={name: model_file.version(name) for name in workload.spec.requires},
+        unit=f"{workload.unit}/s",
+        built=workload.model.built,
+    )
+
+
+def setup_on(device: torch.device) -> Setup:
+    accelerator = Accelerator(device)
+    return Setup(
+        device=str(device),
+        device_index=device.index,
         device_name=accelerator.name,
         device_hardware=accelerator.hardware,
         runtime=accelerator.runtime,
-        domain=workload.spec.domain,
-        libraries={name: model_file.version(name) for name in workload.spec.requires},
-        switches=switches.recorded(workload.device),
-        unit=f"{workload.unit}/s",
-        built=workload.model.built,
+        switches=switches.recorded(device),
     )

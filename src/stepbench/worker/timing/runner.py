@@ -113,7 +113,7 @@ class BenchmarkRunner:
     def obstacle(self, steps: int) -> str | None:
         """To slices, going by the samples so far and by that many further steps."""
         if self.activity is None:
-            return "is not on a CPU under Linux"
+            return sliceable.IMPOSSIBLE
         if found := self.activity.obstacle():
             return found
         tokens = len(self.workload.token_seconds)
@@ -121,7 +121,7 @@ class BenchmarkRunner:
             self.workload.step, self._multiple * math.ceil(steps / self._multiple)
         )
         del self.workload.token_seconds[tokens:]
-        return "reads the clock" if reads_clock else None
+        return sliceable.POLLS if reads_clock else None
 
     def crowding(self) -> float | None:
         return self.activity.crowding if self.activity else None

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import replace
 
 from stepbench.core.cases.budget import DEFAULT_ROUNDS, Budget
@@ -39,23 +39,34 @@ def steps_per_sample(step_seconds: float, budget: Budget, multiple: int = 1) -> 
 
 def warm_up(take: Take, budget: Budget, skipped: Callable[[], int] = lambda: 0, multiple: int = 1) -> Warmup:
     """Step until the time stops changing. `skipped` counts the loss scaler's skipped updates so far."""
+    plan = warming_up(budget, skipped, multiple)
+    size = next(plan)
+    while isinstance(size, int):
+        size = plan.send(take(size))
+    return size
+
+
+def warming_up(
+    budget: Budget, skipped: Callable[[], int] = lambda: 0, multiple: int = 1
+) -> Generator[int | Warmup, float]:
+    """Yields a number of steps, to be sent their seconds per step, and in the end what that came to."""
     limit = max(WARMUP_SECONDS, budget.max_time)
     least = min(budget.max_time / 2, 1.0)  # a GPU's clocks take a moment to rise
     times: list[float] = []
     steps, spent, size, skips = 0, 0.0, multiple, skipped()
     while True:
-        times.append(take(size))
+        times.append((yield size))
         steps, spent = steps + size, spent + times[-1] * size
         skips, before = skipped(), skips
         if before < skips < MOST_SKIPPED_UPDATES:
             continue
         if budget.settled_step and _is_near(times, budget.settled_step):
-            return Warmup(steps, spent, times[-1], settled=True)
+            yield Warmup(steps, spent, times[-1], settled=True)
         settled = _settled(times)
         # The first may hold one-off work of any length, such as kernel selection, so it is not charged.
         charged = spent - times[0] * multiple
         if (settled and charged >= least) or charged >= limit or steps >= budget.max_warmup_steps:
-            return Warmup(steps, spent, min(times[-3:]), settled)
+            yield Warmup(steps, spent, min(times[-3:]), settled)
         half_sample = steps_per_sample(2 * times[-1], budget, multiple)
         size = min(half_sample, multiple * (budget.max_warmup_steps - steps))
 

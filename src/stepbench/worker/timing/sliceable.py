@@ -7,18 +7,19 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import cProfile
 import os
-import re
 import statistics
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any
 
 import torch
 
 from stepbench.core.cases.case import Case
-from stepbench.core.timer import synchronized_timer
+from stepbench.core.paths import PACKAGE
 from stepbench.worker.timing.pinning import TASKS
 
 # The share of the steps' time that may go to waiting.
@@ -29,9 +30,13 @@ WORKING = 0.05
 CROWDED = 0.25
 # A shorter wait in a few of the steps may be the machine's. Slices count it either way.
 LONG_WAIT_SECONDS = 0.25
-CLOCKS = re.compile(r"\b(time\.(time|monotonic|perf_counter|clock_gettime)(_ns)?|(utc)?now)>")
-# In a step. That is enough to time it for a log, and too few to wait for a deadline.
+CLOCKS = {
+    *(name + unit for name in ("time", "monotonic", "perf_counter", "clock_gettime") for unit in ("", "_ns")),
+    *("now", "utcnow"),
+}
+# At one place in the code, in a step. That is enough to time it for a log, and too few to wait for a deadline.
 MOST_CLOCK_READS = 2
+IMPOSSIBLE, POLLS = "is not on a CPU under Linux", "reads the clock"
 
 
 def is_possible(case: Case) -> bool:
@@ -111,19 +116,41 @@ def has_children() -> bool:
     return True
 
 
-def reads_clock(step: Callable[[], object], steps: int) -> bool:
+class ClockWatch:
     """A step that works until a deadline would count the other side's slices as its own."""
+
+    def __init__(self) -> None:
+        self._reads: collections.Counter[tuple[CodeType, int]] = collections.Counter()
+
+    @property
+    def is_polled(self) -> bool:
+        return max(self._reads.values(), default=0) > MOST_CLOCK_READS
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """For one step."""
+
+        def on_event(frame: FrameType, event: str, function: Any) -> None:
+            if (
+                event == "c_call"
+                and function.__name__ in CLOCKS
+                and not frame.f_code.co_filename.startswith(own)
+            ):
+                self._reads[frame.f_code, frame.f_lasti] += 1
+
+        usual, own = sys.getprofile(), (str(PACKAGE / "core"), str(PACKAGE / "worker"))
+        sys.setprofile(on_event)
+        try:
+            yield
+        finally:
+            sys.setprofile(usual)
+
+
+def reads_clock(step: Callable[[], object], steps: int) -> bool:
     for _ in range(steps):
-        with cProfile.Profile() as profile:
+        with (clock := ClockWatch()).watching():
             step()
-        reads = sum(
-            call.callcount
-            for entry in profile.getstats()
-            if entry.code is not synchronized_timer.__code__
-            for call in entry.calls or ()
-            if isinstance(call.code, str) and CLOCKS.search(call.code)
-        )
-        if reads > MOST_CLOCK_READS:
+        if clock.is_polled:
             return True
     return False
 

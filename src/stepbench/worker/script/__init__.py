@@ -1,0 +1,1 @@
+"""Runs an unedited training script, and times its steps from inside."""
