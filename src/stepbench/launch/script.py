@@ -34,8 +34,7 @@ def at_first_step(launcher: Launcher, start: Start, job: dict[str, Any]) -> Iter
             if not variables:
                 break
             alive.close()
-            own = {name: value for name, value in variables.items() if name != "TMPDIR"}
             launcher.for_script = Launcher(
-                launcher.python, launcher.variables | own, launcher.timeout, cwd=launcher.cwd
+                launcher.python, launcher.variables | variables, launcher.timeout, cwd=launcher.cwd
             )
         yield worker

@@ -61,6 +61,7 @@ def measurement(
     work = Work.of(
         replace(
             case,
+            world_size=ranks.size,
             batch_size=known[0] if known else 0,
             threads=torch.get_num_threads() if device.type == "cpu" else None,
         ),

@@ -23,12 +23,13 @@ READERS = {
 }
 CHANGERS = dict.fromkeys(("os:chmod", "os:chown", "os:utime", "os:truncate", "os:setxattr"), (0, "path"))
 WRITERS = {
-    "os:mkdir": (0, "path"),
     **dict.fromkeys(("torch:save", "torch.export:save"), (1, "f")),
     **dict.fromkeys(("torch._C:ScriptModule.save", "torch._C:ScriptFunction.save"), (1, "filename")),
     "torch._C:ScriptModule._save_for_mobile": (1, "filename"),
     "safetensors:serialize_file": (1, "filename"),
 }
+# As much of a mode as says what becomes of the file.
+FLAGS = {"w": os.O_TRUNC, "a": os.O_CREAT, "x": os.O_CREAT | os.O_EXCL, "+": os.O_RDWR}
 
 
 class _Thread(threading.local):
@@ -67,17 +68,19 @@ def redirect(overlay: Overlay) -> None:
 
     def open_file(usual: Any, file: Any, mode: str = "r", *arguments: Any, **keywords: Any) -> Any:
         if not (thread.in_overlay or keywords.get("opener")):  # an opener calls os.open
-            reads = "r" in mode and "+" not in mode
-            keep = "r" in mode or "a" in mode
-            file = inside(overlay.to_read, file) if reads else inside(overlay.to_write, file, keep=keep)
+            flags = sum(FLAGS.get(letter, 0) for letter in mode)
+            file = inside(to_open, file, flags)
         return usual(file, mode, *arguments, **keywords)
 
-    def open_descriptor(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+    def to_open(path: Any, flags: int, dir_fd: int | None = None) -> Any:
+        if flags & os.O_EXCL and flags & os.O_CREAT:
+            return overlay.to_create(path, dir_fd)
         if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC):
-            path = overlay.to_write(path, dir_fd, keep=not flags & (os.O_TRUNC | os.O_EXCL))
-        else:
-            path = overlay.to_read(path, dir_fd)
-        return os.open(path, flags, mode, dir_fd=dir_fd)
+            return overlay.to_write(path, dir_fd, keep=not flags & os.O_TRUNC)
+        return overlay.to_read(path, dir_fd)
+
+    def open_descriptor(path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+        return os.open(to_open(path, flags, dir_fd), flags, mode, dir_fd=dir_fd)
 
     def scan(path: Any = ".") -> Any:
         entries = overlay.entries(path)
@@ -102,11 +105,12 @@ def redirect(overlay: Overlay) -> None:
         ),
         "os:rmdir": lambda path, dir_fd=None: overlay.remove(path, dir_fd, True),
         "os:symlink": lambda src, dst, target_is_directory=False, dir_fd=None: overlay.link(src, dst, dir_fd),
-        "os:link": lambda src, dst, **_: os.link(overlay.to_write(src), overlay.to_write(dst, keep=False)),
+        "os:link": lambda src, dst, **_: os.link(overlay.to_write(src), overlay.to_create(dst)),
     }
     moves = (
         (READERS, overlay.to_read),
         (CHANGERS, overlay.to_write),
+        ({"os:mkdir": (0, "path")}, overlay.to_create),
         (WRITERS, functools.partial(overlay.to_write, keep=False)),
     )
     patches.wrap(

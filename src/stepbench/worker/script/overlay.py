@@ -6,6 +6,7 @@ import errno
 import functools
 import os
 import shutil
+import stat
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -46,6 +47,14 @@ class Overlay:
         copy = self._copy(key, keep)
         return self.to_write(os.path.realpath(copy), keep=keep) if os.path.islink(copy) else copy
 
+    def to_create(self, path: Any, dir_fd: int | None = None) -> Any:
+        """For a call that must not find it there."""
+        if (key := self._key(path, dir_fd)) is None:
+            return path
+        if os.path.lexists(self._find(key)):
+            raise _error(errno.EEXIST, path)
+        return self._copy(key, keep=False)
+
     def entries(self, path: Any) -> dict[str, os.DirEntry[str]] | None:
         """Of a folder, or None if the script has changed nothing in it."""
         text = self._folder_of(path) if isinstance(path, int) else os.fsdecode(path)
@@ -68,7 +77,7 @@ class Overlay:
         is_folder = os.path.isdir(found) and not os.path.islink(found)
         if is_folder != folder:
             raise _error(errno.EISDIR if is_folder else errno.ENOTDIR, path)
-        if folder and (os.listdir(key) if (entries := self.entries(key)) is None else entries):
+        if folder and self._names(key):
             raise _error(errno.ENOTEMPTY, path)
         if os.path.isdir(copy := self._upper + key) and not os.path.islink(copy):
             shutil.rmtree(copy)
@@ -78,10 +87,16 @@ class Overlay:
 
     def rename(self, source: Any, target: Any, source_fd: int | None, target_fd: int | None) -> None:
         old, new = self._key(source, source_fd), self._key(target, target_fd)
+        if old and old == new:
+            os.lstat(self._find(old))
+            return
         source = self._copy_tree(old) if old else source
-        target = self._copy(new, keep=False) if new else target
+        is_folder = stat.S_ISDIR(os.lstat(source, dir_fd=source_fd).st_mode)
+        if is_folder and new and os.path.isdir(self._find(new)) and self._names(new):
+            raise _error(errno.ENOTEMPTY, target)
+        target = self._copy(new, keep=is_folder) if new else target
         if new and not old:  # it would be lost with our folder
-            (shutil.copytree if os.path.isdir(source) else shutil.copy2)(source, target)
+            shutil.copytree(source, target, dirs_exist_ok=True) if is_folder else shutil.copy2(source, target)
         else:
             os.replace(source, target, src_dir_fd=source_fd, dst_dir_fd=target_fd)
         self._hide(*filter(None, (old, new)))
@@ -89,8 +104,7 @@ class Overlay:
     def link(self, source: Any, path: Any, dir_fd: int | None) -> None:
         if key := self._key(path, dir_fd):
             source = self.to_read(os.path.join(os.path.dirname(key), os.fsdecode(source)))
-            path = self._copy(key, keep=False)
-        os.symlink(source, path, dir_fd=dir_fd)
+        os.symlink(source, self.to_create(path, dir_fd), dir_fd=dir_fd)
         self._resolved.cache_clear()
 
     def _key(self, path: Any, dir_fd: int | None = None) -> str | None:
@@ -119,6 +133,9 @@ class Overlay:
             return key if os.path.isdir(copy) and self._is_real(key) else copy
         return copy if self._removed and self._is_hidden(key) else key
 
+    def _names(self, key: str) -> list[str]:
+        return os.listdir(key) if (entries := self.entries(key)) is None else list(entries)
+
     def _is_hidden(self, key: str) -> bool:
         while key and key not in self._removed:
             key = key.rpartition("/")[0]
@@ -132,7 +149,7 @@ class Overlay:
         self._resolved.cache_clear()
 
     def _copy(self, key: str, keep: bool) -> str:
-        """Whatever is there has a stand-in afterwards, so that the system gives its usual errors."""
+        """Where to write it. Whatever was there is there afterwards, though without `keep` it is empty."""
         copy = self._upper + key
         if os.path.lexists(copy) or not os.path.isdir(self._find(os.path.dirname(key))):
             return copy
@@ -147,7 +164,7 @@ class Overlay:
 
     def _copy_tree(self, key: str) -> str:
         copy = self._copy(key, keep=True)
-        for name in (self.entries(key) or ()) if os.path.isdir(copy) and not os.path.islink(copy) else ():
+        for name in self._names(key) if os.path.isdir(copy) and not os.path.islink(copy) else ():
             self._copy_tree(f"{key}/{name}")
         return copy
 

@@ -46,7 +46,7 @@ def preload(spec: ModelSpec) -> None:
         for statement in ast.parse(Path(spec.path).read_bytes()).body:
             if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
                 continue
-            if not isinstance(statement, ast.Import | ast.ImportFrom) or getattr(statement, "level", 0):
+            if not isinstance(statement, ast.Import | ast.ImportFrom) or vars(statement).get("level"):
                 return
             names = [getattr(statement, "module", alias.name).partition(".")[0] for alias in statement.names]
             if not all(_is_installed(name, own) for name in names):
@@ -90,9 +90,9 @@ class Program:
         self.steps.install()
         os.register_at_fork(after_in_child=self.steps.mute)
         sys.argv[:], sys.path[:0] = [spec.path, *script.arguments], spec.import_paths
-        if self._may_restart:
-            self._watch_for_torch()
         with seeds.seeded(int(os.environ.get("RANK", "0"))):
+            if self._may_restart:
+                self._watch_for_torch()
             if script.module:
                 runpy.run_module(script.module, run_name="__main__", alter_sys=True)
             else:

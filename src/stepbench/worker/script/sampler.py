@@ -92,6 +92,7 @@ class StepSampler:
     def _run(self, count: int) -> Stepping[list[Step]]:
         """The host works ahead of a GPU, so what that still has to do is added to the step before."""
         taken: list[Step] = []
+        step: Step | None = Step()
         self._wait()
         self.steps.restart_clock()
         try:
@@ -110,7 +111,9 @@ class StepSampler:
                 if step.left_out or self.device.type == "cpu":
                     self.steps.restart_clock()
         except Ended:
-            self._settle(taken)
+            if step:  # otherwise, its last deeds began with an evaluation or the like
+                self._settle(taken)
+                self.note_peak()
             self.has_ended = True
             self.history += taken if self.ranks.size == 1 else []
             raise

@@ -130,9 +130,7 @@ class Steps:
 
     def _on_eval(self, usual: Any, module: torch.nn.Module) -> Any:
         if not torch.compiler.is_compiling():
-            torch.compiler.disable(self._note)(EVALUATION) if compiler.has_compiled() else self._note(
-                EVALUATION
-            )
+            self._note(EVALUATION)
         return usual(module)
 
     def _on_save(self, usual: Any, *arguments: Any, **keywords: Any) -> Any:

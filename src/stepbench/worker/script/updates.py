@@ -80,7 +80,7 @@ class Updates:
             leave(arguments, keywords)
             return result
 
-        torch._dynamo.eval_frame.skip_code(watched.__code__)
+        torch._dynamo.eval_frame.skip_code(watched.__code__)  # type: ignore[attr-defined]
         return watched
 
     def _stepped(self, optimizer: Any, ran: bool) -> None:
