@@ -201,6 +201,12 @@ def test_a_slow_step_of_no_known_kind_counts_and_is_pointed_out(measured):
     assert "count as training" in warnings(result)["stalls"]
 
 
+def test_equal_code_gives_equal_counts(measured):
+    source = f"{SGD}for x in DataLoader(Data(10**4), 8, shuffle=True): spend(10); {UPDATE}"
+    first, second = (measured(source, counts=True).metrics.counts for _ in range(2))
+    assert first == second and first.peak_tensor_bytes < 2000
+
+
 def test_an_evaluations_memory_is_not_the_steps(measured):
     result = measured(f"""
 {SGD}for n in range(10**6):

@@ -176,16 +176,23 @@ class Pairs:
         else:
             rounds = max(rounds, in_a_row)
         probed = len(pair.timed[CANDIDATE].rounds) if sliced else 0
-        pair.sliced_rounds(rounds) if sliced else pair.whole_rounds(rounds - 1)
         # Only the candidate's time is shown, and only its stalls can fail it, so it takes the rest alone.
-        if first and (rest := max(shown - (probed or rounds), in_a_row - probed - rounds)) > 0:
-            pair.whole(CANDIDATE, rest)
-            if sliced and (found := pair.obstacle(steps=0, sides=[CANDIDATE])):
-                raise Unsliceable(found)
+        rest = max(shown - (probed or rounds), in_a_row - probed - rounds) if first else 0
+        # A script's slices steady its allocator, after which its steps no longer take their own time.
+        is_early = sliced and self.tasks[CANDIDATE].case.is_script
+        self._alone(pair, rest if is_early else 0)
+        pair.sliced_rounds(rounds) if sliced else pair.whole_rounds(rounds - 1)
+        self._alone(pair, 0 if is_early else rest)
         pair.finish()
         if any(warning.kind == "near-oom" for timed in pair.timed for warning in timed.measurement.warnings):
             raise CaseFailed("oom", NO_ROOM)
         return pair.timed
+
+    def _alone(self, pair: Pair, rounds: int) -> None:
+        if rounds > 0:
+            pair.whole(CANDIDATE, rounds)
+            if self.method == "sliced" and (found := pair.obstacle(steps=0, sides=[CANDIDATE])):
+                raise Unsliceable(found)
 
     def _short_rounds(self, pair: Pair, first: bool) -> int:
         """An even number, as steps may be of two kinds in turn. Noise that slices do not cancel needs more."""

@@ -89,9 +89,7 @@ def measurement(
     if ranks.size > 1 and not sampler.has_ended:
         by_rank = [total / len(steps) for total in sampler.rank_seconds]
         metrics = replace(metrics, ranks=RankMetrics(ranks.names(device), by_rank, peak_memory_bytes=peaks))
-    return Measurement(
-        case.name, samples, size, work, setup, metrics, [*warnings, *_warnings(sampler, samples)]
-    )
+    return Measurement(case.name, samples, size, work, setup, metrics, warnings)
 
 
 def _constant(values: Iterable[T]) -> T | None:
@@ -125,7 +123,7 @@ def _definition(watch: Steps, steps: list[Step]) -> str:
     return f"from one {lead} to the next" + f", with {', '.join(parts)}" * bool(parts)
 
 
-def _warnings(sampler: StepSampler, samples: list[float]) -> list[warn.CaseWarning]:
+def warnings_about(sampler: StepSampler, samples: list[float]) -> list[warn.CaseWarning]:
     warnings, timed = [], [step for step in sampler.timed if step.seconds]
     if left_out := collections.Counter(step.left_out for step in sampler.timed if step.left_out):
         with_them = statistics.fmean(step.seconds for step in timed) if timed == sampler.timed else None

@@ -13,7 +13,7 @@ import torch
 
 from stepbench.core.errors import CaseFailed
 from stepbench.core.timer import synchronized_timer
-from stepbench.worker.counting.memory import PeakMemory
+from stepbench.worker.counting.memory import HostAllocator, PeakMemory
 from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.script.program import Ended
 from stepbench.worker.script.steps import EVENTS, SKIPPED, Step, Steps
@@ -87,7 +87,8 @@ class StepSampler:
         return not count
 
     def note_peak(self) -> None:
-        self.peak = max(self.peak, self.memory.read(self.device) or 0)
+        if not HostAllocator.holds:
+            self.peak = max(self.peak, self.memory.read(self.device) or 0)
 
     def _run(self, count: int) -> Stepping[list[Step]]:
         """The host works ahead of a GPU, so what that still has to do is added to the step before."""

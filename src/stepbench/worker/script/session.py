@@ -27,7 +27,7 @@ from stepbench.core.results import warnings as warn
 from stepbench.core.results.diagnostics import Diagnostics
 from stepbench.core.results.metrics import MEMORY_METHOD, Metrics, Warmup
 from stepbench.worker import layout
-from stepbench.worker.counting import counts, lines, profiler
+from stepbench.worker.counting import counts, lines, memory, profiler
 from stepbench.worker.ranks.group import GroupRanks, Ranks
 from stepbench.worker.script import description
 from stepbench.worker.script.program import Ended, Program, Restart, output
@@ -41,6 +41,8 @@ from stepbench.worker.timing import pinning, sampling, sliceable
 LEAST_STEPS = 4
 # A sample holds whole rounds of the loader's workers and of the optimizers, unless one takes longer than this.
 LONGEST_ROUND_SECONDS = sampling.SLOW_SAMPLING_SECONDS / DEFAULT_ROUNDS
+# For a heap that keeps its memory to reach its size.
+HEAP_STEPS = 3
 NO_STEP = "the script ended without a training step: it called neither an optimizer's step() nor backward()"
 
 
@@ -52,6 +54,7 @@ class ScriptSession:
         self._job = wire.from_json(Job, job)
         self.case, self._budget = self._job.case, self._job.budget
         layout.pad()
+        self._foreign = memory.live_storages()
         program = Program(self._job.spec, Path(scratch), may_restart)
         self._sampler = StepSampler(program.steps)
         try:
@@ -144,9 +147,14 @@ class ScriptSession:
         assert self._activity
         return self._pins.cores(self._activity.helpers)
 
-    def pin_threads(self, cores: list[int]) -> None:
+    def pin_threads(self, cores: list[int]) -> Stepping[None]:
+        """Slices follow. The cost of faulting pages in varies too much between processes for them."""
         assert self._activity
         self._pins.place(self._activity.helpers, cores)
+        self._sampler.note_peak()
+        memory.hold_freed_memory()
+        with _in_turn():
+            yield from self._sampler.take(HEAP_STEPS)
 
     def finish(self, samples: list[float]) -> wire.Json:
         metrics = Metrics(
@@ -157,6 +165,8 @@ class ScriptSession:
         )
         if self._activity and (share := self._activity.crowding):
             self._warnings.append(warn.crowded(share))
+        if not self._budget.is_repeat:  # a later process takes too few steps to speak for all
+            self._warnings += description.warnings_about(self._sampler, samples)
         return asdict(
             description.measurement(
                 self._job.case, self._sampler, samples, self._size, metrics, self._warnings
@@ -169,7 +179,9 @@ class ScriptSession:
         profiler.allow_tracing(device)
         try:
             yield from sampler.take(USUAL - 1)
-            while not (yield from sampler.within((counter := counts.OneStep(device)).counting(), 1)):
+            while not (
+                yield from sampler.within((counter := counts.OneStep(device, self._foreign)).counting(), 1)
+            ):
                 pass
         except (Ended, NewLead):
             return asdict(Diagnostics(warnings=[warn.uncounted("the script took too few steps")]))
