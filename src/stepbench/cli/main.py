@@ -20,6 +20,7 @@ COMMANDS = {
     "list": "show the models",
     "info": "count a model's parameters and FLOPs, without running it",
     "run": "measure one model, alone or under torchrun",
+    "script": "time and gate a training script's steps, without editing it",
     "compare": "compare two saved runs",
     "bisect": "find the commit or build that made a case slower",
     "tune": "find a model's fastest settings within limits",
@@ -69,4 +70,4 @@ def _dispatch(arguments: list[str]) -> int:
         return int(command.main(arguments[1:]))
     parser = Parser(f"stepbench {name}", description=COMMANDS[name], allow_abbrev=name == "micro")
     command.add_arguments(parser)
-    return int(command.main(parser.parse_args(arguments[1:])))
+    return int(command.main(parser.parse_args(getattr(command, "prepared", list)(arguments[1:]))))

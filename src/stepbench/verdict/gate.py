@@ -11,6 +11,7 @@ from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.measurement import Measurement
 from stepbench.core.results.run import Outcome, Run
 from stepbench.verdict import counts, intervals
+from stepbench.verdict.causes.data import loading_grew
 from stepbench.verdict.evidence import Evidence
 from stepbench.verdict.intervals import Interval
 from stepbench.verdict.limits import EVERY_MODEL, TIME, Check, Limit, applying
@@ -112,6 +113,13 @@ class Gate:
                 note = f"parameters {before:,.0f} -> {after:,.0f}"
                 comparison = replace(comparison, notes=[*comparison.notes, note])
             failures += self._past_limits(evidence, interval, new, old)
+            if (failures or comparison.verdict == "slower") and (
+                data := loading_grew(new, old, interval.ratio)
+            ):
+                comparison = replace(comparison, notes=[*comparison.notes, data])
+                failures = [
+                    f"{why}; {data}" if why.startswith(("slower", "unsure")) else why for why in failures
+                ]
         return replace(outcome, comparison=self._with_failures(comparison, failures))
 
     def conclude(self, run: Run, plain: Sequence[Outcome] = ()) -> Run:
