@@ -68,6 +68,7 @@ def _device(device: torch.device) -> dict[str, Any]:
         "memory_bytes": memory.capacity(device),
         "architecture": accelerator.architecture,
         "hardware": accelerator.hardware,
+        **({"uuid": str(accelerator.properties.uuid)} if device.type == "cuda" else {}),
     }
 
 
