@@ -21,6 +21,7 @@ COMMANDS = {
     "info": "count a model's parameters and FLOPs, without running it",
     "run": "measure one model, alone or under torchrun",
     "compare": "compare two saved runs",
+    "merge": "join the shards of a run, and give its verdict",
     "bisect": "find the commit or build that made a case slower",
     "tune": "find a model's fastest settings within limits",
     "report": "draw saved runs and other tools' results",

@@ -20,6 +20,8 @@ RUNNING: Options = {
         "help": f"end a case after this long (default {DEFAULT_CASE_TIMEOUT:g}s)",
     },
     "resume": SWITCH | {"help": "run only what an interrupted run with these options did not"},
+    "shard": {"metavar": "I/N", "help": "run the I-th of N shares of the cases, for `stepbench merge`"},
+    "shard_durations": {"metavar": "FILE", "help": "balance the shares by how long this run's cases took"},
     "in_process": SWITCH | {"help": "run cases in this process, for pdb and cProfile"},
     "replicates": {"metavar": "N", "help": "measure each case in N fresh processes"},
     "dist_backend": {"choices": ["nccl", "gloo", "xccl"], "help": "default: nccl on GPUs, gloo on CPUs"},

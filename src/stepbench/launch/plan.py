@@ -14,6 +14,7 @@ from stepbench.core import values
 from stepbench.core.cases.budget import DEFAULT_CASE_TIMEOUT, Budget
 from stepbench.core.errors import UsageError
 from stepbench.launch.ab.options import AgainstOptions
+from stepbench.launch.shares import Share
 from stepbench.store.peaks import Peaks
 from stepbench.store.runs.saver import Outputs, scratch_storage
 from stepbench.store.runs.storage import DEFAULT_STORAGE, Storage
@@ -37,6 +38,7 @@ class Plan:
     against: AgainstOptions = field(default_factory=AgainstOptions)
     asked_gate: Gate = field(default_factory=Gate)
     """Without a suite file's limits."""
+    share: Share | None = None
 
     @classmethod
     def from_options(cls, selection: Selection, given: Mapping[str, Any], budget: Budget = Budget()) -> Plan:
@@ -50,7 +52,10 @@ class Plan:
 
         against, accept = AgainstOptions.read(given, selection), bool(given.get("accept"))
         compare = given.get("compare") or (accept and not against.is_ab)
-        stored = compare or given.get("save_as") or given.get("storage")
+        share = read("shard", lambda text, _: Share.parse(text, given.get("shard_durations")))
+        refuse({"--shard-durations needs --shard": given.get("shard_durations") and not share})
+        # A shard may go on on another node, which has another temporary folder.
+        stored = compare or share or given.get("save_as") or given.get("storage")
         gate = Gate.parse(
             values.listed(given.get("gate")), given.get("checks", ()), bool(given.get("fail_unsure"))
         )
@@ -66,6 +71,7 @@ class Plan:
                 given.get("save_as"),
                 read("output", lambda path, _: Path(path).absolute()),
                 bool(given.get("resume")),
+                share and str(share),
             ),
             replicates=read("replicates", values.count, 1),
             timeout=read("case_timeout", values.seconds, DEFAULT_CASE_TIMEOUT),
@@ -76,6 +82,7 @@ class Plan:
             compare=compare,
             against=against,
             asked_gate=replace(gate, accept=accept),
+            share=share,
         )
 
     def check(self) -> None:
@@ -92,7 +99,14 @@ class Plan:
                 "--against and --benchmark-compare are two baselines: give one": self.compare and is_ab,
                 "--accept needs --benchmark-autosave, to save the new baseline": (
                     gate.accept
+                    and not self.share
                     and not (is_ab or self.outputs.save_as or (self.baseline_file and self.outputs.json_path))
+                ),
+                "a shard cannot replace its baseline: save it elsewhere, and give that file to `stepbench merge -o`": (
+                    self.share
+                    and self.baseline_file
+                    and self.outputs.json_path
+                    and self.outputs.json_path.resolve() == Path(self.baseline_file).resolve()
                 ),
                 "a gate cannot pass without timing: drop --benchmark-disable, --benchmark-skip or --setup-plan": (
                     gate.on and self.untimed
@@ -118,6 +132,8 @@ class Plan:
     @property
     def accepting(self) -> str:
         """The options to add, to get a change through the gate."""
+        if self.share:
+            return "--accept"
         if self.baseline_file:
             return f"--accept --benchmark-json {shlex.quote(self.baseline_file)}"
         return "--accept --benchmark-autosave" if self.compare and not self.outputs.save_as else "--accept"
@@ -142,6 +158,7 @@ class Plan:
             "gate": asdict(self.gate),
             "against": self.against.identity if self.against.is_ab else None,
             "dist_backend": self.dist_backend,
+            **({"shard": str(self.share)} if self.share else {}),
         }
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,16 +18,19 @@ from stepbench.core.cases.case import Case
 from stepbench.core.cases.spec import ModelSpec
 from stepbench.core.errors import CaseFailed
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.run import Outcome, Run
+from stepbench.core.results.run import Outcome, Run, Shard
 from stepbench.launch import preflight, provenance, signals
 from stepbench.launch.ab.sides import Sides
 from stepbench.launch.baselines import LiveBaseline, SavedBaseline
+from stepbench.launch.builds.cache import digest
 from stepbench.launch.builds.installed import refuse_stale_copies
 from stepbench.launch.missing import Cases, Scope
 from stepbench.launch.plan import Plan
+from stepbench.launch.shares import Share
 from stepbench.launch.task import Task, attempt
 from stepbench.launch.workers.launcher import Launcher
 from stepbench.launch.workers.slots import Slot
+from stepbench.store.files import strict
 from stepbench.store.format import writer
 from stepbench.store.runs.journal import digests
 from stepbench.store.runs.saver import Saver
@@ -47,11 +51,8 @@ class Result:
 
     @property
     def is_empty(self) -> bool:
-        """Every case was skipped, and no baseline had any."""
-        return all(
-            outcome.status == "skipped" and not outcome.comparison
-            for outcome in (*self.run.outcomes, *self.plain)
-        )
+        """Every case was skipped, and no baseline had any. A shard cannot know that of its run."""
+        return not self.run.shard and all(each.is_idle for each in (*self.run.outcomes, *self.plain))
 
 
 class Sweep(contextlib.ExitStack):
@@ -73,6 +74,7 @@ class Sweep(contextlib.ExitStack):
         self.stale: Sequence[str] = ()
         """Cases that had finished, and whose files have been edited since."""
         self._cases: Cases = {}
+        """Those of this shard, if it is one."""
         self._missing: list[Outcome] = []
         self._saver: Saver | None = None
 
@@ -97,15 +99,19 @@ class Sweep(contextlib.ExitStack):
         preflight.check(plan.selection, self.launcher, starts_ranks)
         saves = bool(plan.outputs.save_as or plan.outputs.json_path)
         commit = provenance.commit_here(saves and context is not None) if saves or plan.compare else None
+        node = {"slurm_node": name} if (name := os.environ.get("SLURMD_NODENAME")) else {}
         self._run = Run(
-            [], self.launcher.environment, commit=commit, options=plan.identity | dict(context or {})
+            [], self.launcher.environment | node, commit=commit, options=plan.identity | dict(context or {})
         )
         if context is not None:
             self._saver = Saver(plan.outputs, self._run.options, self._run.environment)
             self.finished, self.stale = dict(self._saver.journal.outcomes), self._saver.journal.stale
 
     def select(self, scope: Scope, models: Sequence[str] | None = None) -> None:
-        """The cases share the chance of a false alarm. `models` are all that a gate may name, if that is known."""
+        """The cases share the chance of a false alarm. `models` are all that a gate may name, if that is known.
+
+        A shard selects them all too, and then keeps its share.
+        """
         plan, self._cases = self.plan, scope.cases
         on_cpu = [
             case.world_size
@@ -124,7 +130,10 @@ class Sweep(contextlib.ExitStack):
             own = [case.model for cases in (scope.cases, scope.deselected) for _, case in cases.values()]
             known = [*own, *map(function_name, scope.plain), *self.baseline.models, *(models or ())]
             (plan.asked_gate if models is None else plan.gate).check(known)
-        self._saver.select(scope.cases)
+        if plan.share:
+            self._keep_share(plan.share, scope, self._saver)
+        else:
+            self._saver.select(scope.cases)
 
     def measure(
         self,
@@ -137,7 +146,7 @@ class Sweep(contextlib.ExitStack):
         if name in self.finished:
             return self.finished[name]
         task = replace(self._task(name), slot=slot, budget=replace(self.plan.budget, **budget))
-        before = digests([task.spec.path, str(Path(task.spec.path).with_suffix(".toml"))])
+        before, start = _own_files(task.spec), time.monotonic()
 
         def plainly(task: Task) -> Outcome:
             outcome = (
@@ -154,7 +163,7 @@ class Sweep(contextlib.ExitStack):
         outcome = provenance.named(outcome, name, task)
         if self.plan.peaks and outcome.measurement:
             outcome = replace(outcome, measurement=self.plan.peaks.annotate(outcome.measurement))
-        return replace(outcome, sources=digests(task.imported) | before)
+        return replace(outcome, sources=digests(task.imported) | before, seconds=time.monotonic() - start)
 
     def check(self, spec: ModelSpec, case: Case, slot: Slot | None = None) -> Outcome:
         """One untimed step, with every check of its sanity."""
@@ -167,8 +176,13 @@ class Sweep(contextlib.ExitStack):
         if self._saver and outcome.name not in self.finished:
             self._saver.record(outcome)
 
-    def finish(self, plain: Sequence[Outcome] = (), document: Document | None = None) -> Result:
-        """`document` makes pytest-benchmark's part of the saved file."""
+    def finish(
+        self,
+        plain: Sequence[Outcome] = (),
+        document: Document | None = None,
+        failed_tests: Sequence[str] = (),
+    ) -> Result:
+        """`document` makes pytest-benchmark's part of the saved file. `failed_tests` are no cases."""
         assert self._saver is not None
         journal, baseline = self._saver.journal, self.baseline
         outcomes = [
@@ -177,9 +191,13 @@ class Sweep(contextlib.ExitStack):
         ]
         complete = all(outcome.status != "not-run" for outcome in outcomes)
         plain = [baseline.compared(outcome) for outcome in plain] if baseline else plain
-        run = self.plan.gate.conclude(
-            replace(self._run, outcomes=[*outcomes, *self._missing], complete=complete), plain
-        )
+        if shard := self._run.shard:
+            complete &= len(outcomes) + len(plain) == len(shard.places)
+            shard = replace(shard, plain=plain, failed_tests=failed_tests)
+        here = strict(self._run.environment)
+        machines = {name: Run([], machine) for name, machine in journal.machines.items() if machine != here}
+        run = replace(self._run, outcomes=[*outcomes, *self._missing], complete=complete)
+        run = self.plan.gate.conclude(replace(run, machines=machines, shard=shard), plain)
         if (result := Result(run, plain)).is_empty and not self.plan.untimed:
             self.abandon()
             return result
@@ -210,13 +228,44 @@ class Sweep(contextlib.ExitStack):
         interruptible = contextlib.nullcontext() if self.plan.in_process else signals.interrupting()
         try:
             with interruptible, contextlib.suppress(KeyboardInterrupt):
-                for place, name in enumerate(cases, 1):
-                    self._progress(f"{place}/{len(cases)} {name}")
+                for place, name in enumerate(self._cases, 1):
+                    self._progress(f"{place}/{len(self._cases)} {name}")
                     self.record(self.measure(name, measure=measure))
         finally:
             with signals.ignored():
                 result = self.finish()
         return result
+
+    def _keep_share(self, share: Share, scope: Scope, saver: Saver) -> None:
+        names, dealt = [*scope.cases, *scope.plain], share.dealt(scope.cases, scope.plain)
+        places = {name: place for place, name in enumerate(names) if dealt[name] == share.index}
+        shard = Shard(share.index, share.count, len(names), places, self._digests(scope, dealt))
+        self._run = replace(self._run, shard=shard)
+        self._cases = {name: pair for name, pair in scope.cases.items() if name in places}
+        self._missing = self._missing if share.index == 1 else []
+        saver.select(self._cases, digest([self._run.commit, shard.digests]))
+        self.finished = dict(saver.journal.outcomes)
+        if self.finished:
+            self._progress(f"resuming: {len(self.finished)} of this shard's cases are done already")
+
+    def _digests(self, scope: Scope, dealt: Mapping[str, int]) -> dict[str, str]:
+        """What shards must agree in, besides their options and their commit."""
+        cases, against = sorted(scope.cases.items()), self.plan.against
+        matches = self.baseline.comparator.matches if isinstance(self.baseline, SavedBaseline) else {}
+        files = {spec.path: spec for _, (spec, _) in cases}.values()
+        parts = {
+            "selected cases": [[(name, case) for name, (_, case) in cases], sorted(scope.plain)],
+            "models' or tests' files": [list(_own_files(spec).values()) for spec in files],
+            "--shard-durations": dealt,
+            # A node that has lost its GPU skips its cases, which must not pass for a result.
+            "devices": [bool(preflight.absence(self._run.machine, case)) for _, (_, case) in cases],
+            "baseline": [
+                {name: (old.measurement.median, old.run.commit) for name, old in matches.items()},
+                sorted(outcome.name for outcome in self._missing),
+            ],
+            "options for the baseline": [against.replay, against.check_outputs, against.build_command],
+        }
+        return {words: digest(part) for words, part in parts.items()}
 
     def _preloaded(
         self, name: str, task: Task, plainly: Callable[[Task], Outcome], replaceable: bool
@@ -237,3 +286,7 @@ class Sweep(contextlib.ExitStack):
     def _task(self, name: str) -> Task:
         spec, case = self._cases[name]
         return Task(self.launcher, spec, case, self.plan.budget, dist_backend=self.plan.dist_backend)
+
+
+def _own_files(spec: ModelSpec) -> dict[str, str]:
+    return digests([spec.path, str(Path(spec.path).with_suffix(".toml"))])

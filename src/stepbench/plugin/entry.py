@@ -121,6 +121,8 @@ def _without_benchmarks(config: pytest.Config) -> None:
     given = options.given(config)
     if (given["gate"] or given["against"]) and not config.option.collectonly:
         raise pytest.UsageError("a gate needs a benchmark, and this run has no @stepbench.benchmark test")
+    if given["shard"] and not config.option.collectonly:
+        raise pytest.UsageError("a shard needs a benchmark, and this run has no @stepbench.benchmark test")
     if DEFERRED_BASELINE in config.stash:
         from stepbench.plugin import benchmark_adapter
 

@@ -32,6 +32,8 @@ class Recorder:
         self._measures = measures and runner.runs
         self._collection = Collection()
         self._reported: set[str] = set()
+        self._failed_tests: list[str] = []
+        """Those that are no case."""
         self._result: Result | None = None
         self._progress = Progress(None)
         self._log = progress.now_and_then(lambda line: self._terminal.write_line(line))
@@ -59,7 +61,8 @@ class Recorder:
         self._collection = collection
         done = {nodeid for nodeid, name in collection.names.items() if name in self._sweep.finished}
         if self._runner.runs:
-            self._progress.expect(len(ids), set(collection.names or ids) - done - set(collection.instant))
+            timed = set(ids).intersection(collection.names or ids)
+            self._progress.expect(len(ids), timed - done - set(collection.instant))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_report_header(self) -> Generator[None, list[Any], list[Any]]:
@@ -77,6 +80,8 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
         carried = vars(report).pop("stepbench", None)
         name = self._collection.names.get(report.nodeid)
+        if report.failed and not name:
+            self._failed_tests.append(report.nodeid)
         if report.nodeid not in self._reported and (
             carried or not report.passed or report.when == "teardown"
         ):
@@ -103,7 +108,8 @@ class Recorder:
         elif self._measures:
             with signals.ignored():
                 self._result = self._finish()
-            if session.exitstatus == pytest.ExitCode.OK:
+            empty_shard = self._plan.share and session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED
+            if session.exitstatus == pytest.ExitCode.OK or empty_shard:
                 session.exitstatus = self._exit_code(self._result)
                 if self._result.run.gate_failed:
                     junit.add_failure(self._config, answer(self._result.run, self._result.plain, gated=True))
@@ -114,7 +120,7 @@ class Recorder:
             run, gated = self._result.run, self._plan.gate.on
             line = answer(run, self._result.plain, gated)
             self._terminal.write_line(
-                line, bold=True, red=run.gate_failed, green=gated and not session.exitstatus
+                line, bold=True, red=run.gate_failed, green=gated and not (session.exitstatus or run.shard)
             )
 
     @pytest.hookimpl(trylast=True)
@@ -166,7 +172,7 @@ class Recorder:
                 lines.append("-k hip matches nothing, as this torch is not a ROCm build")
         if isinstance(sweep.baseline, SavedBaseline):
             lines += sweep.baseline.remarks
-        if self._measures and self._plan.outputs.resume:
+        if self._measures and self._plan.outputs.resume and not self._plan.share:
             edited = f"; {len(sweep.stale)} more run again, as their files were edited" * bool(sweep.stale)
             lines.append(f"resuming: {len(sweep.finished)} cases are done already{edited}")
         return [part for line in lines for part in wrapped(f"stepbench: {line}")]
@@ -189,7 +195,13 @@ class Recorder:
             for name in self._collection.plain
             if name in self._reported
         ]
-        result = self._sweep.finish(plain, partial(benchmark_adapter.document, config, self._plan.budget))
+        uncollected = (
+            [r.nodeid for r in self._terminal.getreports("error") if r.when == "collect"]
+            if self._terminal
+            else []
+        )
+        document = partial(benchmark_adapter.document, config, self._plan.budget)
+        result = self._sweep.finish(plain, document, [*uncollected, *self._failed_tests])
         baseline, outcomes = self._sweep.baseline, [*result.run.outcomes, *result.plain]
         saved = baseline.comparator.baseline_of if isinstance(baseline, SavedBaseline) else lambda _: None
         baselines = {

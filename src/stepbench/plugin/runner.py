@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -69,7 +69,8 @@ class Runner:
     def cases_of(self, test: str) -> list[Case]:
         return [case for name, (_, case) in self._cases.items() if name.startswith(f"{test}[")]
 
-    def collect(self, items: Sequence[pytest.Item]) -> Collection:
+    def collect(self, items: list[pytest.Item]) -> Collection:
+        """The tests of other shards are taken out of `items`."""
         benchmarks = self.config.stash.get(COLLECTED, [])
         known = {**self._cases, **functions.cases_of(benchmarks)}
         if self.catalog is None:
@@ -90,11 +91,17 @@ class Runner:
         for item in items if machine and self.plan.gate.on else ():
             if device := functions.named_device(item):
                 preflight.check_device(device, machine)  # type: ignore[arg-type]
+        running = [nodeid for nodeid in plain if nodeid in selected]
+        if share := self.plan.share:
+            others = share.others(cases or self._cases, running)
+            theirs = [item for item in items if named.get(item.nodeid, item.nodeid) in others]
+            items[:] = [item for item in items if named.get(item.nodeid, item.nodeid) not in others]
+            self.config.hook.pytest_deselected(items=theirs)
         return Collection(
             names,
             cases,
             deselected={name: pair for name, pair in known.items() if name not in cases},
-            plain=[nodeid for nodeid in plain if nodeid in selected],
+            plain=running,
             deselected_plain=[nodeid for nodeid in plain if nodeid not in selected],
             instant=[
                 nodeid

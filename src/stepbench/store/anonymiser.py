@@ -91,6 +91,7 @@ class Anonymiser:
             overall=_comparison(run.overall, prose, self.name),
             options={},
             earlier={},
+            machines={},
         )
 
     def _outcome(self, outcome: Outcome, prose: Hide) -> Outcome:
@@ -133,14 +134,18 @@ class Anonymiser:
         return _NAMED_ADDRESS.sub(lambda match: self._host(match[0]), text)
 
     def _names_in(self, run: Run) -> dict[str, str]:
-        """Its host, and the users whose home folders it names."""
+        """Its hosts, and the users whose home folders it names."""
         texts = [str(run.path.absolute()) if run.path else "", *map(str, run.options.values())]
         for outcome in run.outcomes:
             texts += (outcome.name, outcome.reason)
             texts += map(str, outcome.measurement.warnings if outcome.measurement else ())
             if comparison := outcome.comparison:
                 texts += (comparison.baseline or "", *comparison.notes, *comparison.failures)
-        return self._labels(run.environment.get("node"), _HOME.findall("\n".join(texts)))
+        labels = self._labels(None, _HOME.findall("\n".join(texts)))
+        origins = (run, *run.machines.values())
+        for host in dict.fromkeys(o.environment.get(key) for o in origins for key in ("node", "slurm_node")):
+            labels |= self._labels(host, [])
+        return labels
 
     def _labels(self, host: str | None, users: Iterable[str]) -> dict[str, str]:
         labels = dict.fromkeys(users, "<user>")

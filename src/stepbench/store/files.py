@@ -34,7 +34,7 @@ MAX_TEXT_BYTES = 16 * 2**20
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 STREAMS = (Path("/dev/stdout"), Path("/dev/stderr"))
 # The keys whose text tells cases apart. A URL's query may be all that differs there.
-_NAMING = ("name", "fullname", "param", "params", "model", "selected")
+_NAMING = ("name", "fullname", "param", "params", "model", "selected", "names")
 
 
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:

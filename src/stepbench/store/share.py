@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from stepbench.core import wire
@@ -40,14 +40,15 @@ LEFT_OUT = "the details are not in a shared copy"
 def shareable_copy(private: Run) -> wire.Json:
     """A saved run with the same numbers, which opens as any other."""
     run = Anonymiser([private]).run(private)
+    machine = replace(run.machine, devices=[replace(seen, uuid=None) for seen in run.machine.devices])
     return {
-        "machine_info": {"node": "<host1>"} | _only(wire.to_json(run.machine), MACHINE_INFO),
+        "machine_info": {"node": "<host1>"} | _only(wire.to_json(machine), MACHINE_INFO),
         "commit_info": _only(asdict(run.commit), COMMIT_INFO) if run.commit else {},
         "datetime": run.saved_at and run.saved_at.isoformat(),
         "benchmarks": [_benchmark(outcome) for outcome in run.outcomes if outcome.measurement],
         "stepbench": {
             "format": FORMAT,
-            "complete": run.complete,
+            "complete": run.complete and not run.shard,
             "gate_failed": run.gate_failed,
             "accepted": run.accepted,
             "overall": _comparison(run.overall),

@@ -43,6 +43,11 @@ class Sources:
     files: set[Path] = field(default_factory=set)
     """The files that were read, resolved."""
 
+    def require_all(self) -> None:
+        for file, why in self.ignored:
+            if file in self.may_hold_results:
+                raise UsageError(f"{file}: {why}; a gate needs every result, so mend it or move it away")
+
 
 def read_sources(
     paths: Sequence[Path],

@@ -115,11 +115,15 @@ class Gate:
         return replace(outcome, comparison=self._with_failures(comparison, failures))
 
     def conclude(self, run: Run, plain: Sequence[Outcome] = ()) -> Run:
-        """With the run's own verdict, and whether it failed. `plain` are pytest-benchmark's own tests."""
-        outcomes, whole = [*run.outcomes, *plain], self._overall(run.outcomes)
+        """With the run's own verdict, and whether it failed. `plain` are pytest-benchmark's own tests.
+
+        A shard fails only by its cases. The rest is for the merged run to decide.
+        """
+        outcomes, whole = [*run.outcomes, *plain], None if run.shard else self._overall(run.outcomes)
         comparisons = [whole, *(outcome.comparison for outcome in outcomes)]
         failed = any(comparison.failures for comparison in comparisons if comparison)
-        unproven = self.on and run.complete and not self.accept and not compared_any(outcomes, gated=True)
+        decisive = self.on and run.complete and not (self.accept or run.shard)
+        unproven = decisive and not compared_any(outcomes, gated=True)
         return replace(run, overall=whole, gate_failed=failed or unproven, accepted=self.accept)
 
     def _with_times(self, comparison: Comparison, interval: Interval) -> Comparison:

@@ -63,7 +63,7 @@ class Matcher:
         matching = [baseline for baseline in self.related(key) if self._matches(key, baseline.measurement)]
         matching = [baseline for baseline in matching if key.same_case(baseline.measurement)] or matching
         return max(
-            (baseline for baseline in matching if baseline.run is matching[0].run),
+            (baseline for baseline in matching if _saving(baseline) == _saving(matching[0])),
             key=lambda b: (b.measurement.name == key.name, _plain(b.measurement.name) == _plain(key.name)),
             default=None,
         )
@@ -90,6 +90,11 @@ class Matcher:
 def function_name(test: str) -> str:
     """What a gate's glob calls a test."""
     return test.partition("[")[0].rpartition("::")[2]
+
+
+def _saving(baseline: Baseline) -> object:
+    """The cases of a merged run have it in common, whichever machine measured them."""
+    return baseline.run.path, baseline.run.saved_at
 
 
 def _plain(name: str) -> str:

@@ -53,7 +53,8 @@ class BaselineComparator:
         details = Comparison("new", baseline=baseline.label, baseline_median=old.median)
         if new is None:
             return Evidence(outcome, old, details)
-        details = replace(details, environment=differences(baseline.run.machine, self._run.machine, old, new))
+        machine = self._run.origin_of(new.name).machine
+        details = replace(details, environment=differences(baseline.run.machine, machine, old, new))
         evidence = Evidence(outcome, old, details, incomparable=_why_incomparable(new, old))
         if evidence.incomparable:
             return evidence
@@ -61,7 +62,7 @@ class BaselineComparator:
         return replace(evidence, unchanged=not details.environment and self._is_unchanged(new, baseline))
 
     def _is_unchanged(self, new: Measurement, baseline: Baseline) -> bool:
-        old, before, now = baseline.measurement, baseline.run, self._run
+        old, before, now = baseline.measurement, baseline.run, self._run.origin_of(new.name)
         other_commit = before.commit != now.commit and runs_repository(new)
         if other_commit or before.machine.packages != now.machine.packages:
             return False
@@ -102,7 +103,7 @@ def compare_runs(old: Run, new: Run, gate: Gate) -> Run:
         if result.name not in matched
     ]
     return gate.conclude(
-        replace(new, outcomes=[*map(comparator.compared, new.outcomes), *missing], complete=True)
+        replace(new, outcomes=[*map(comparator.compared, new.outcomes), *missing], complete=True, shard=None)
     )
 
 

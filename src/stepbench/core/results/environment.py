@@ -36,6 +36,7 @@ class SeenDevice:
     architecture: str | None = None
     hardware: str | None = None
     """As `Setup.device_hardware`."""
+    uuid: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Environment:
     """Saved as `machine_info`. None is not recorded."""
 
     node: str | None = None
+    slurm_node: str | None = None
     system: str | None = None
     release: str | None = None
     machine: str | None = None
@@ -68,6 +70,11 @@ class Environment:
     """The tool that wrote it, if that is not stepbench."""
 
     @property
+    def host(self) -> str | None:
+        """The name that its administrator knows it by."""
+        return self.slurm_node or self.node
+
+    @property
     def versions(self) -> dict[str, str]:
         """By label."""
         return {label: str(value) for key, label in LABELS.items() if (value := getattr(self, key))}
@@ -90,10 +97,15 @@ def differences(
 
 
 def _variables(old: Environment, new: Environment) -> list[str]:
+    """Which GPU was handed out is no difference, as which host is none."""
     if old.variables is None or new.variables is None:
         return []
     was, now = old.variables, new.variables
-    names = [name for name in sorted(was.keys() | now.keys()) if was.get(name) != now.get(name)]
+    names = [
+        name
+        for name in sorted({*was, *now} - {*tuning.VISIBILITY, "ZE_AFFINITY_MASK"})
+        if was.get(name) != now.get(name)
+    ]
     if old.variables_method != new.variables_method:
         method = min(old.variables_method, new.variables_method)
         names = [name for name in names if tuning.is_recorded(name, method)]

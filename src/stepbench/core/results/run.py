@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -31,6 +32,8 @@ class Outcome:
     """A traceback or the worker's last output. Shown, but not saved in the run."""
     sources: dict[str, str] = field(default_factory=dict)
     """A digest of each of the user's files that the case ran. Only the journal keeps them."""
+    seconds: float | None = field(default=None, compare=False)
+    """All that the case took, its baseline's side included."""
 
     def __post_init__(self) -> None:
         if self.reason or self.detail:
@@ -40,6 +43,11 @@ class Outcome:
     @property
     def failed(self) -> bool:
         return self.status in FAILED_STATUSES or bool(self.comparison and self.comparison.failures)
+
+    @property
+    def is_idle(self) -> bool:
+        """It was skipped, and no baseline had it."""
+        return self.status == "skipped" and not self.comparison
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -57,6 +65,27 @@ class Commit:
     """Names the uncommitted changes, which are kept in the cache."""
     time: datetime | None = field(default=None, compare=False)
     author_time: datetime | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Shard:
+    """What a part of a run knows of the whole."""
+
+    index: int
+    count: int
+    total: int
+    """How many cases and plain tests all the shards have."""
+    places: dict[str, int]
+    """Its own, each with its place among those."""
+    digests: dict[str, str]
+    """Of what the shards must agree in, by the words for it."""
+    plain: Sequence[Outcome] = ()
+    """The verdicts on pytest-benchmark's own tests, which a whole run does not save."""
+    failed_tests: Sequence[str] = ()
+    """Those that are no case, and that pytest failed."""
+
+    def __str__(self) -> str:
+        return f"{self.index}/{self.count}"
 
 
 @dataclass(frozen=True)
@@ -78,10 +107,13 @@ class Run:
     """What was asked for, in a run that was read from a file."""
     earlier: dict[str, Run] = field(default_factory=dict)
     """For each case that stayed in the file when this run replaced another: that run, without its outcomes."""
+    machines: dict[str, Run] = field(default_factory=dict)
+    """The same for each case that another machine measured, in a merged or a resumed run."""
+    shard: Shard | None = None
 
     def origin_of(self, name: str) -> Run:
         """The run whose commit and environment that case was measured with."""
-        return self.earlier.get(name, self)
+        return self.earlier.get(name) or self.machines.get(name, self)
 
     @cached_property
     def machine(self) -> Environment:

@@ -18,6 +18,11 @@ MOST_NAMES = 2
 
 def answer(run: Run, plain: Sequence[Outcome] = (), gated: bool = False) -> str:
     outcomes = [*run.outcomes, *plain]
+    if run.shard:
+        names = [*(outcome.name for outcome in outcomes if outcome.failed), *run.shard.failed_tests]
+        result = f"; FAILED: {some_of(dict.fromkeys(names), MOST_NAMES)}" * bool(names)
+        rest = "`stepbench merge` gives the verdict" if gated else "`stepbench merge` joins the shards"
+        return one_line(f"shard {run.shard}, {statuses(outcomes).removesuffix(': ')}{result}; {rest}")
     compared = [(outcome.name, outcome.comparison) for outcome in outcomes if outcome.comparison]
     if not (compared or gated):
         return statuses(run.outcomes)

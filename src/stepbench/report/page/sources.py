@@ -43,7 +43,7 @@ class Source:
         """`run` is `private` with its names hidden."""
         stored = _STORED.fullmatch(file.rpartition("/")[2])
         words = [stored[1], stored[2]] if stored else [file]
-        host = private.machine.node
+        host = private.machine.host
         return cls(
             run=run,
             file=file,
@@ -51,7 +51,7 @@ class Source:
             number=int(stored[1]) if stored else None,
             folder=private.path and private.path.absolute().parent,
             host=host if host and not host.startswith("<") else None,  # every shared copy says <host1>
-            machine=replace(run.machine, node=None, packages=None),
+            machine=replace(run.machine, node=None, slurm_node=None, packages=None),
             carried=set(private.earlier),
         )
 

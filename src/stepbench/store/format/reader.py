@@ -16,10 +16,10 @@ from stepbench.core.errors import UsageError
 from stepbench.core.results.comparison import Comparison
 from stepbench.core.results.environment import Environment
 from stepbench.core.results.measurement import Measurement
-from stepbench.core.results.run import FORMAT, Commit, Outcome, Run
+from stepbench.core.results.run import FORMAT, Commit, Outcome, Run, Shard
 from stepbench.store.files import read_json
 from stepbench.store.format import extra_info, migrate, schema
-from stepbench.store.format.benchmark_objects import full_name
+from stepbench.store.format.benchmark_objects import full_name, short_name
 
 SUMMARY_FIELDS = ("min", "max", "mean", "stddev", "median", "iqr", "q1", "q3", "rounds")
 # pytest-benchmark writes `unversioned` or `unknown` where there is none.
@@ -68,19 +68,38 @@ def _run(document: schema.Document, path: Path, baseline_samples: bool) -> Run:
         place = f"benchmarks[{index}].extra_info"
         measurement = _measurement(name, entry.stats, migrate.extra_info(info), place)
         comparison = measurement.comparison if name in listed else None
-        measured[name] = Outcome(name, "measured", "", measurement, comparison)
+        measured[name] = Outcome(
+            name, "measured", "", measurement, comparison, seconds=own.durations.get(name)
+        )
     outcomes = [
-        _listed(entry, measured.pop(entry.name, None), index) for index, entry in enumerate(own.outcomes)
+        _listed(entry, measured.pop(entry.name, None), index, own.durations.get(entry.name))
+        for index, entry in enumerate(own.outcomes)
     ]
     earlier = ((part.names, _origin(part, part, path)) for part in own.earlier)
+    whole = _origin(document, own, path)
+    machines = ((m.names, replace(whole, environment=safe_environment(m.machine_info))) for m in own.machines)
     return replace(
-        _origin(document, own, path),
+        whole,
         outcomes=[*outcomes, *measured.values()],
         complete=own.complete,
         gate_failed=own.gate_failed,
         accepted=own.accepted,
         overall=_comparison(own.overall, "stepbench.overall"),
         earlier={name: origin for names, origin in earlier for name in names},
+        machines={name: origin for names, origin in machines for name in names},
+        shard=_shard(own.shard, measured) if own.shard else None,
+    )
+
+
+def _shard(saved: schema.Shard, unlisted: dict[str, Outcome]) -> Shard:
+    plain = []
+    for index, entry in enumerate(saved.plain):
+        timed = unlisted.get(entry.name) or unlisted.get(short_name(entry.name))
+        comparison = _comparison(entry.comparison, f"stepbench.shard.plain[{index}].comparison")
+        result = timed.measurement if timed else None
+        plain.append(Outcome(entry.name, entry.status, entry.reason or "", result, comparison))
+    return Shard(
+        saved.index, saved.count, saved.total, saved.places, saved.digests, plain, saved.failed_tests
     )
 
 
@@ -102,13 +121,12 @@ def _named(document: schema.Document) -> Iterator[tuple[str, schema.Benchmark]]:
         yield entry.fullname if entry.fullname and in_full else entry.name, entry
 
 
-def _listed(entry: schema.Listed, measured: Outcome | None, index: int) -> Outcome:
+def _listed(entry: schema.Listed, measured: Outcome | None, index: int, seconds: float | None) -> Outcome:
     reason = entry.reason or ""
     if entry.status != "measured":
         comparison = _comparison(entry.comparison, f"stepbench.outcomes[{index}].comparison")
-        return Outcome(
-            entry.name, entry.status, reason, None, comparison or (measured.comparison if measured else None)
-        )
+        comparison = comparison or (measured.comparison if measured else None)
+        return Outcome(entry.name, entry.status, reason, None, comparison, seconds=seconds)
     if not measured:
         return Outcome(entry.name, "not-run", "listed as measured, but its samples are not in the file")
     return replace(measured, reason=reason) if reason else measured

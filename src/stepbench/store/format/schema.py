@@ -73,6 +73,25 @@ class Earlier(Origin):
     options: dict[str, Any] | None = None
 
 
+class Machine(Struct):
+    names: list[str]
+    machine_info: dict[str, Any]
+
+
+class Shard(Struct):
+    index: Count
+    count: Annotated[int, Meta(ge=1, le=MAX_CASES)]
+    total: Annotated[int, Meta(ge=0, le=MAX_CASES)]
+    places: dict[str, Annotated[int, Meta(ge=0)]]
+    digests: dict[str, Digest]
+    plain: list[Listed]
+    failed_tests: list[str]
+
+    def __post_init__(self) -> None:
+        if self.index > self.count:
+            raise ValueError("its index is past its count")
+
+
 class OwnPart(Struct):
     format: Literal[1]
     outcomes: Annotated[list[Listed], Meta(max_length=MAX_CASES)]
@@ -83,6 +102,9 @@ class OwnPart(Struct):
     options: dict[str, Any] | None = None
     earlier: Annotated[list[Earlier], Meta(max_length=MAX_CASES)] = []
     overall: dict[str, Any] | None = None
+    durations: dict[str, Amount] = {}
+    machines: Annotated[list[Machine], Meta(max_length=MAX_CASES)] = []
+    shard: Shard | None = None
 
 
 class Document(Origin):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import stepbench
 from stepbench.core.cases.budget import Budget
-from stepbench.core.results.run import FORMAT, Outcome, Run
+from stepbench.core.results.run import FORMAT, Outcome, Run, Shard
 from stepbench.store.files import read_json, strict
 from stepbench.store.format import benchmark_objects, reader
 
@@ -32,8 +32,23 @@ def own_part(run: Run, options: dict[str, Any]) -> dict[str, Any]:
             "changes": run.commit.changes if run.commit else None,
             "options": options,
             "outcomes": [_entry(outcome) for outcome in run.outcomes],
+            "durations": {each.name: round(each.seconds, 3) for each in run.outcomes if each.seconds},
+            **({"machines": _machines(run)} if run.machines else {}),
+            **({"shard": _shard(run.shard)} if run.shard else {}),
         }
     }
+
+
+def _machines(run: Run) -> list[dict[str, Any]]:
+    entries: dict[int, dict[str, Any]] = {}
+    for name, origin in run.machines.items():
+        entry = entries.setdefault(id(origin.environment), {"names": [], "machine_info": origin.environment})
+        entry["names"].append(name)
+    return list(entries.values())
+
+
+def _shard(shard: Shard) -> dict[str, Any]:
+    return vars(shard) | {"plain": [_entry(replace(each, measurement=None)) for each in shard.plain]}
 
 
 def with_other_cases(document: dict[str, Any], run: Run, baseline: Path) -> dict[str, Any]:
@@ -59,7 +74,7 @@ def with_other_cases(document: dict[str, Any], run: Run, baseline: Path) -> dict
     last: dict[str, Any] = {key: replaced.get(key) for key in ("machine_info", "commit_info", "datetime")}
     last |= {key: before.get(key) for key in ("changes", "options")} | {"names": kept}
     earlier, unplaced = [], set(kept)
-    for origin in (*before.get("earlier", ()), last):
+    for origin in (*before.get("earlier", ()), *(last | each for each in before.get("machines", ())), last):
         if its := unplaced.intersection(origin["names"]):
             earlier.append(origin | {"names": sorted(its)})
             unplaced -= its

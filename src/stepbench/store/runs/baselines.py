@@ -49,6 +49,10 @@ class Baselines:
     @classmethod
     def of_runs(cls, runs: Sequence[Run]) -> Baselines:
         """Oldest first, and taken as they are."""
+        for run in (run for run in runs if run.shard):
+            raise UsageError(
+                f"{run.path} is shard {run.shard} of a run, so it is no baseline; `stepbench merge` makes one"
+            )
         found = [
             Baseline(each, run.origin_of(each.name)) for run in reversed(runs) for each in run.measurements
         ]

@@ -76,6 +76,7 @@ class _Own(msgspec.Struct):
     accepted: bool | None = False
     overall: _Compared | None = None
     options: _Options | None = None
+    shard: Any = None
 
 
 class _Outline(msgspec.Struct):
@@ -207,6 +208,8 @@ def _events_in(path: Path) -> Sequence[_Event]:
 
 def _events(outline: _Outline) -> Iterator[_Event]:
     own = outline.stepbench
+    if own.shard:  # only the merged run counts
+        return
     # An A/B run's gate is about its own baseline, and says nothing of a saved one.
     gates = not (own.options and own.options.against)
     listed = {each.name for each in own.outcomes}

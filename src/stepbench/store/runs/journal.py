@@ -13,7 +13,7 @@ import os
 import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +40,14 @@ class Header:
         changes = [f"{key.replace('_', '-')} {was.get(key)} -> {options.get(key)}" for key in keys]
         old, new = (wire.from_json(Environment, strict(side.environment)) for side in (self, now))
         changes += differences(old, new)
-        parts = [key for key in ("devices", "threads", "packages") if getattr(old, key) != getattr(new, key)]
+        parts = [key for key, part in _parts(old).items() if part != _parts(new)[key]]
         return changes + [f"the machine's {key}" for key in parts]
+
+
+def _parts(machine: Environment) -> dict[str, object]:
+    """Not its memory, in which like nodes differ a little."""
+    devices = [replace(seen, memory_bytes=None) for seen in machine.devices]
+    return {"devices": devices, "threads": machine.threads, "packages": machine.packages}
 
 
 def digests(paths: Iterable[str]) -> dict[str, str]:
@@ -62,6 +68,9 @@ class Journal:
         self.selected: dict[str, None] = {}
         """By this run and those that it resumes, in order."""
         self.outcomes: dict[str, Outcome] = {}
+        self.machines: dict[str, dict[str, Any]] = {}
+        """The environment of each outcome that an interrupted run left."""
+        self._basis: str | None = None
         self.stale: list[str] = []
         """Cases that had finished, and whose files have been edited since."""
         self.partial_file: Path | None = None
@@ -75,13 +84,18 @@ class Journal:
         return journal
 
     @classmethod
-    def resume(cls, folder: Path, header: Header) -> Journal:
+    def resume(cls, folder: Path, header: Header, same_output: bool = False) -> Journal:
         refusals = []
         for journal in _abandoned(folder):
-            if not (changes := journal.header.changes(header)):
+            changes = journal.header.changes(header)
+            changes += ["the output"] * (same_output and journal.header.json_path != header.json_path)
+            if not changes:
                 for name, outcome in list(journal.outcomes.items()):
                     if digests(outcome.sources) != outcome.sources:
                         journal.stale.append(name)
+                        del journal.outcomes[name]
+                    # A scheduler signals every process of a job, and a worker may be the first to go.
+                    elif "SIGTERM" in repr(outcome):
                         del journal.outcomes[name]
                 return journal
             journal.release()
@@ -90,9 +104,16 @@ class Journal:
             refusals[0] if refusals else f"--resume: there is no interrupted run in {folder.parent}"
         )
 
-    def select(self, names: Collection[str]) -> None:
+    def select(self, names: Collection[str], machine: dict[str, Any], basis: str | None = None) -> None:
+        """`basis` stands for what else a shard's outcomes rest on. With another, they are void."""
+        self._select(names, basis)
+        self.machines = {name: self.machines[name] for name in self.outcomes}
+        self._append({"selected": list(names), "machine": machine, "basis": basis})
+
+    def _select(self, names: Collection[str], basis: str | None) -> None:
+        if basis != self._basis:
+            self.selected, self.outcomes, self._basis = {}, {}, basis
         self.selected |= dict.fromkeys(names)
-        self._append({"selected": list(names)})
 
     def record(self, outcome: Outcome) -> None:
         self.outcomes[outcome.name] = outcome
@@ -126,18 +147,21 @@ class Journal:
             os.fsync(file.fileno())
 
     def _load(self) -> None:
+        machine = None
         for line in self.path.read_bytes().splitlines():
             with contextlib.suppress(ValueError, TypeError, KeyError):  # a torn line's case simply runs again
                 entry = json.loads(line)
                 if "header" in entry:
                     self.header = wire.from_json(Header, entry["header"])
                 elif "selected" in entry:
-                    self.selected |= dict.fromkeys(entry["selected"])
+                    self._select(entry["selected"], entry.get("basis"))
+                    machine = entry.get("machine")
                 elif "partial_file" in entry:
                     self.partial_file = Path(entry["partial_file"])
                 else:
                     outcome = Outcome.from_json(entry["outcome"])
                     self.outcomes[outcome.name] = outcome
+                    self.machines[outcome.name] = machine or self.header.environment
 
 
 def _abandoned(folder: Path) -> Iterator[Journal]:

@@ -35,11 +35,11 @@ def one_run(
         raise UsageError(
             f"{path} holds several results for the same case; name one run, or use `stepbench report`"
         )
-    for file, why in sources.ignored if strict else ():
-        if file in sources.may_hold_results:
-            raise UsageError(f"{file}: {why}; a gate needs every result, so mend it or move it away")
+    if strict:
+        sources.require_all()
     complete = all(run.complete for run in sources.runs)
-    run = replace(sources.runs[0], outcomes=outcomes, path=path, complete=complete)
+    shard = next((run.shard for run in sources.runs if run.shard), None)
+    run = replace(sources.runs[0], outcomes=outcomes, path=path, complete=complete, shard=shard)
     return run, [f"ignored {file}: {why}" for file, why in sources.ignored]
 
 

@@ -27,6 +27,7 @@ class Outputs:
     """The tag under which the run goes into the storage."""
     json_path: Path | None = None
     resume: bool = False
+    shard: str | None = None
 
 
 class Saver:
@@ -35,10 +36,15 @@ class Saver:
         self._storage, self._save_as, self._json_path = outputs.storage, outputs.save_as, outputs.json_path
         self.messages: list[str] = []
         self._journal_whole = True
-        folder = self._journal_folder()
+        self._environment = environment
+        # Shards keep out of each other's journals, as a shared file system may lock within one node only.
+        folder = self._journal_folder() / (
+            f"shard-{outputs.shard.replace('/', '-')}" if outputs.shard else ""
+        )
         header = Header(options, environment, self._save_as, str(self._json_path or ""))
-        if outputs.resume:
-            self.journal = Journal.resume(folder, header)
+        resumed = self._resumed(outputs, folder, header)
+        if resumed:
+            self.journal = resumed
             if not (self._save_as or self._json_path):
                 before = self.journal.header
                 self._save_as, self._json_path = (
@@ -50,13 +56,13 @@ class Saver:
                 self._storage.prepare()
             if self._json_path:
                 check_output(self._json_path, Kind.RUN)
-            if not outputs.resume:
+            if not resumed:
                 self.journal = Journal.create(folder, header)
         except OSError as error:
             raise UsageError(f"cannot write in the folder {folder}: {error.strerror}") from None
 
-    def select(self, names: Collection[str]) -> None:
-        self._journal(lambda: self.journal.select(names))
+    def select(self, names: Collection[str], basis: str | None = None) -> None:
+        self._journal(lambda: self.journal.select(names, self._environment, basis))
 
     def record(self, outcome: Outcome) -> None:
         self._journal(lambda: self.journal.record(outcome))
@@ -74,7 +80,8 @@ class Saver:
         if not saved:
             self._rescue(document)
         elif not run.complete:
-            self.messages.append("the run is incomplete: add --resume to the same command to run the rest")
+            how = "repeat" if run.shard else "add --resume to"
+            self.messages.append(f"the run is incomplete: {how} the same command to run the rest")
         with contextlib.suppress(OSError):
             self.journal.complete() if saved and run.complete else self.journal.release()
         return saved
@@ -83,6 +90,17 @@ class Saver:
         """No case ran."""
         with contextlib.suppress(OSError):
             self.journal.release() if self.journal.outcomes else self.journal.delete()
+
+    def _resumed(self, outputs: Outputs, folder: Path, header: Header) -> Journal | None:
+        """A scheduler starts a shard again by the same command, so a shard goes on unasked, if it can."""
+        if not outputs.shard:
+            return Journal.resume(folder, header) if outputs.resume else None
+        try:
+            if (outputs.resume or self._json_path or self._save_as) and any(folder.glob("*.jsonl")):
+                return Journal.resume(folder, header, same_output=not outputs.resume)
+        except UsageError as why:
+            self.messages.append(f"this shard started anew: {str(why).removeprefix('--resume: ')}")
+        return None
 
     def _journal(self, write: Callable[[], None]) -> None:
         try:
@@ -101,12 +119,12 @@ class Saver:
     def _replace(self, path: Path, run: Run, document: dict[str, Any], is_baseline: bool) -> Path:
         """No result is lost but to a newer one, or to `--accept`. Returns where the run went."""
         passed = run.complete and not run.gate_failed and not any(outcome.failed for outcome in run.outcomes)
-        if is_baseline and not (passed and document["benchmarks"]):
+        if is_baseline and not (passed and document["benchmarks"] and not run.shard):
             self.messages.append(f"{path.name} is the baseline, and only a run that passes replaces it")
             return _written(path.with_suffix(".failed.json"), document)
         if is_baseline:
             return _written(path, writer.with_other_cases(document, run, path))
-        if not document["benchmarks"] and _holds_results(path):
+        if not document["benchmarks"] and _holds_results(path, run):
             self.messages.append(f"nothing was measured, so {path.name} keeps its results")
             return _written(path.with_suffix(".failed.json"), document)
         return _written(path, document)
@@ -151,11 +169,13 @@ def scratch_storage() -> Storage:
     return Storage(str(Path(tempfile.gettempdir()) / f"stepbench-{user}"))
 
 
-def _holds_results(path: Path) -> bool:
+def _holds_results(path: Path, new: Run) -> bool:
+    """An old shard must give way to a new one, or it would be merged in its place."""
     try:
-        return path not in STREAMS and bool(reader.read_run(path).measurements)
+        old = None if path in STREAMS else reader.read_run(path)
     except UsageError:
         return False
+    return bool(old and old.measurements and not (old.shard and new.shard))
 
 
 def _written(path: Path, document: dict[str, Any]) -> Path:
