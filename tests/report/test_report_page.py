@@ -3,10 +3,12 @@
 from dataclasses import asdict
 
 import pytest
+from fleet_samples import save_healthy, save_node
 from history_samples import commit_of, eventful_history, generation, label_of
 from report_browser import DESKTOP, ESCAPE, PHONE, chromium
 
 from report_samples import card_folder, result, run_command, saved_run, timings_file, write_json
+from stepbench.cli import main as cli
 from stepbench.core.results.comparison import Cause
 
 pytestmark = pytest.mark.slow
@@ -244,3 +246,16 @@ def test_names_stay_text(tmp_path, show):
     assert MARKUP in page.texts("#failed td")
     assert "<b>Bold</b>" in page.texts("#side-a option")
     assert "<b>2.json" in page.texts("#history .xtick tspan.line")
+
+
+@at_both_widths
+def test_the_fleet(tmp_path, browser, width):
+    save_healthy(tmp_path)
+    save_node(tmp_path, MARKUP, [0.013] * 4, file="odd")
+    path = tmp_path / "page.html"
+    assert cli.main(["report", str(tmp_path), "--outliers=10%", "-o", str(path)]) == 1
+    browser.open(path, width)
+    assert browser.texts("h2")[0] == "Fleet"
+    assert browser.rows("fleet")[0][:2] == [f"{MARKUP} cuda:0", "slower"]
+    assert len(browser.texts("#fleet .point")) == 6
+    assert (browser.complaints(), browser.out_of_view()) == ([], [])

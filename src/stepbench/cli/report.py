@@ -7,6 +7,7 @@ import re
 import sys
 from pathlib import Path
 
+from stepbench.core import values
 from stepbench.core.collector import collector_paused
 from stepbench.core.errors import UsageError
 from stepbench.report.escape import one_line
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--share", action="store_true", help="make -o FILE.json a copy of the run with no host, user or home")
     add("--comment", type=Path, metavar="FILE", help="write one run as a pull request's comment, in Markdown")
+    add("--outliers", metavar="PERCENT", help="name each host or GPU that is this much slower than its kind")
     add("--github-benchmark", type=Path, metavar="FILE", help="write github-action-benchmark's custom JSON")
     add("--tensorboard", type=Path, metavar="DIR", help="write TensorBoard scalars into this folder")
     add(
@@ -68,20 +70,28 @@ def main(args: argparse.Namespace) -> int:
         raise UsageError(
             "--comment is about one whole run: name its file, without --model, --mode or --precision"
         )
+    limit = None if args.outliers is None else values.percentage(args.outliers, "--outliers")
+    if limit and limit < 0.01 and "%" not in args.outliers:
+        raise UsageError(f"--outliers {args.outliers}: a bare fraction is ambiguous; write it as in 10%")
     files = _outputs(args)
     read = read_sources(args.paths, *_stated_batches(args.batch_size, args.paths))
     for path in files:
         if path.resolve() in read.files:
             raise UsageError(f"cannot write {path}: it is one of the files that were read")
+    if limit:
+        read.require_all()
     for path, reason in read.ignored:
         print(one_line(f"ignored {path}: {reason}"), file=sys.stderr)
-    report = build_report(read, args.paths, filters)
+    report = build_report(read, args.paths, filters, limit)
     for path, kind in files.items():
         write_output(path, kind, _rendered(kind, read, report))
     if args.tensorboard:
         exports.write_tensorboard(report, args.tensorboard)
     for path in (*files, *filter(None, [args.tensorboard])):
         print(one_line(f"wrote {path} ({report.summary})"), file=sys.stderr)
+    if (fleet := report.fleet) and report.fleet_section:
+        print(text.fleet(report, report.fleet_section))
+        return 1 if fleet.named or fleet.lacking else 0 if fleet.judged else 4
     if not files and not args.tensorboard:
         print(text.terminal(report))
     return 0

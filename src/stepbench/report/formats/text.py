@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stepbench.report import blocks
+from stepbench.report.escape import one_line
 from stepbench.report.page.cards import Bars, Section
 from stepbench.report.page.content import Report
 from stepbench.report.page.sections.listings import result_tables
@@ -45,6 +46,12 @@ def terminal(report: Report) -> str:
     return "\n".join([*lines, f"{report.summary}."])
 
 
+def fleet(report: Report, section: Section) -> str:
+    """Its answer is one line, however long."""
+    *tables, _ = _blocks(report, section)
+    return "\n".join([*blocks.render(reversed(tables)), one_line(section.note)])
+
+
 def _blocks(report: Report, section: Section) -> Iterator[blocks.Block]:
     """The rankings hold every result, so they stand in for the list of results."""
     ranked = "ranking" in report.sections and (report.compared or len(report.sources) > 1)
@@ -66,6 +73,7 @@ def _blocks(report: Report, section: Section) -> Iterator[blocks.Block]:
             if isinstance(table, Table):
                 titles = [text for text in (title, table.title) if text not in ("", section.title)]
                 yield replace(table, title=": ".join(titles))
+        yield from [[section.note]] if section.key == "fleet" else ()
 
 
 def _scores(chart: Bars) -> Table:

@@ -50,7 +50,7 @@ class Bars:
     reference: float | None = None
     """Where to draw a line, such as that of no change."""
     kind: str = "bars"
-    """`bars` from zero, or `intervals`: a point and its interval."""
+    """`bars` from zero, `intervals`: a point and its interval, or `fleet`: a dot for each of very many."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
-"""Puts a report together from what was read. Nothing private is shown past this point."""
+"""Puts a report together from what was read. Past this point nothing private is shown, but a fleet's hosts."""
 
 from __future__ import annotations
 
 import fnmatch
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -21,6 +21,7 @@ from stepbench.report.page.history import History
 from stepbench.report.page.rows import Row, rows_of
 from stepbench.report.page.sections import listings, pair
 from stepbench.report.page.sections.averages import gain_cards, score_cards
+from stepbench.report.page.sections.fleet import fleet_section
 from stepbench.report.page.sections.generation import generation_cards, has_phases
 from stepbench.report.page.sections.ranking import (
     CaseRanking,
@@ -34,6 +35,7 @@ from stepbench.report.table import Table
 from stepbench.store.anonymiser import Anonymiser
 from stepbench.store.files import strict
 from stepbench.store.sources import Sources
+from stepbench.verdict.fleet import Fleet
 
 Question = Literal["run", "pair", "history", "devices"]
 # The sections that answer each question. The others follow in their usual order.
@@ -70,6 +72,8 @@ class Report:
     sources: list[Source]
     rows: list[Row]
     ignored: list[tuple[str, str]]
+    fleet: Fleet | None = None
+    fleet_section: Section | None = None
 
     @cached_property
     def current(self) -> list[Row]:
@@ -193,7 +197,8 @@ class Report:
         if self.question in ("pair", "devices") and self.compared and all(map(has_phases, rows)):
             opening = ("causes", "generation", *opening)
         sections.sort(key=lambda entry: phrases.position(opening, entry[0]))
-        return {
+        first = {"fleet": self.fleet_section} if self.fleet_section else {}
+        return first | {
             key: Section(key, title, self._note(key), cards, ignores)
             for key, title, cards, ignores in sections
             if cards
@@ -209,9 +214,12 @@ class Report:
 
 
 def build_report(
-    read: Sources, named: Sequence[Path], filters: Mapping[str, Sequence[str]] | None = None
+    read: Sources,
+    named: Sequence[Path],
+    filters: Mapping[str, Sequence[str]] | None = None,
+    outliers: float | None = None,
 ) -> Report:
-    """`filters` holds names or globs of models, modes or precisions."""
+    """`filters` holds names or globs of models, modes or precisions. With a limit for `outliers`, hosts are named."""
     anonymiser = Anonymiser(read.runs)
     paths = [*(run.path for run in read.runs if run.path), *(path for path, _ in read.ignored)]
     files = {path: anonymiser.text(strict(label)) for path, label in path_labels(paths, named).items()}
@@ -225,7 +233,19 @@ def build_report(
     report = Report(sources, _selected(rows, filters or {}), ignored)
     for row in report.rows if report.mixed else ():  # among imported results, stepbench's own stand out
         row.colour = BLUE if row.source.imported else ORANGE
-    return report
+    if outliers is None:
+        return report
+    kept = {row.name for row in report.rows}
+    runs = [
+        replace(
+            run,
+            path=Path(source.file),
+            outcomes=[each for each in run.outcomes if not filters or anonymiser.name(each.name) in kept],
+        )
+        for run, source in zip(read.runs, sources, strict=True)
+    ]
+    fleet = Fleet.of(runs, outliers)
+    return replace(report, fleet=fleet, fleet_section=fleet_section(fleet, anonymiser.name))
 
 
 def _selected(rows: list[Row], filters: Mapping[str, Sequence[str]]) -> list[Row]:

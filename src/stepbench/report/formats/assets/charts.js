@@ -129,3 +129,24 @@ function drawLines(parent, chart) {
     legend: { orientation: "h", y: 1, yanchor: "bottom" },
   });
 }
+
+// Devices from the fastest to the slowest. The table above names the slow ones.
+function drawFleet(parent, { bars, axis: title, reference }) {
+  const dots = {
+    type: "scatter",
+    mode: "markers",
+    x: bars.map((_, index) => index + 1),
+    y: bars.map((bar) => bar.value),
+    marker: { color: bars.map((bar) => bar.colour), size: bars.map((bar) => (bar.remark || bars.length < 100 ? 10 : 5)), line: { width: 0 } },
+    hovertext: bars.map(hover),
+    hoverinfo: "text",
+  };
+  const limit = { ...uprightLine(0), xref: "paper", x1: 1, yref: "y", y0: reference, y1: reference };
+  plot(parent, [dots], {
+    height: 280,
+    margin: { l: 60, r: 20, t: 10, b: 44 },
+    xaxis: axis(`${counted(bars.length, "device")}, fastest first`, { showticklabels: false, showgrid: false }),
+    yaxis: axis(title, { zeroline: true }),
+    shapes: [limit],
+  });
+}

@@ -7,6 +7,7 @@ const DRAW = {
   bars: drawBars,
   intervals: drawBars,
   lines: drawLines,
+  fleet: drawFleet,
   timeline: drawTimeline,
   table: drawTable,
   pair: drawPair,
