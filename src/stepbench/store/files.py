@@ -103,6 +103,8 @@ def strict(value: Any, _parents: tuple[int, ...] = (), _naming: bool = False) ->
 
     Every saved file passes through here, so this is also where a URL in an option loses its secrets.
     """
+    if type(value) is str and value.isascii() and not ("@" in value or "?" in value or "#" in value):
+        return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, int):
@@ -120,7 +122,8 @@ def strict(value: Any, _parents: tuple[int, ...] = (), _naming: bool = False) ->
 
 
 def json_bytes(document: Any) -> bytes:
-    return json.dumps(strict(document), indent=1, allow_nan=False).encode() + b"\n"
+    """Asked to indent, json would encode in Python, which takes several times as long."""
+    return msgspec.json.format(json.dumps(strict(document), allow_nan=False).encode(), indent=1) + b"\n"
 
 
 def write_json(path: Path, document: Any) -> None:
