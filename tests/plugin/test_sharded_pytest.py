@@ -9,9 +9,12 @@ from stepbench import read
 pytestmark = pytest.mark.slow
 
 __all__ = ["project"]
-WITHOUT_TORCH = (
-    "import sys, runpy; sys.modules['torch'] = None; runpy.run_module('stepbench', run_name='__main__')"
-)
+# The merging job of docs/github-shards.yml installs none of these.
+WITHOUT_TORCH = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["torch", "numpy", "scipy", "psutil", "plotly", "matplotlib"]))
+runpy.run_module("stepbench", run_name="__main__")
+"""
 
 
 def test_the_suite_with_xdist_and_an_empty_shard(tmp_path):

@@ -24,8 +24,10 @@ def outliers(tmp_path, capsys, monkeypatch):
 
 
 def row(result, name):
-    (line,) = (line for line in result.out.splitlines() if line.startswith(name))
-    return re.split("  +", line)
+    """Its device, verdict, time, cases and what differs."""
+    (paragraph,) = (each for each in result.out.split("\n\n") if each.startswith(name))
+    heading, *lines = paragraph.splitlines()
+    return [*re.split(": |, ", heading), *(line.partition(": ")[2] for line in lines)]
 
 
 def test_of_a_thousand_noisy_nodes_the_ten_slow_ones_are_named_and_no_other(tmp_path, outliers):
@@ -48,7 +50,7 @@ def test_it_says_what_differs(tmp_path, outliers):
     save_node(tmp_path, "hot", [0.0101, 0.0101, 0.0202, 0.01515], telemetry=hot, machine=old)
     assert row(outliers().expect(1), "hot") == [
         *("hot cuda:0", "slower", "+31.6%"),
-        "2 of 4: test_eval[model2-cuda-fp32] +100.0%, test_eval[model3-cuda-fp32] +51.5%",
+        "2 of 4 are slow: test_eval[model2-cuda-fp32] +100.0%, test_eval[model3-cuda-fp32] +50.0%",
         "clock 1,980 -> 1,200 MHz; temperature 60 -> 88 deg C; throttled: thermal; driver 550 -> 535; "
         "triton 3.1 -> 3.0",
     ]
@@ -137,8 +139,7 @@ def test_in_a_fleet_that_is_noisier_than_the_limit_it_is_unsure(tmp_path, outlie
     for number in range(21):
         save_node(tmp_path, f"node{number}", [0.01 * (0.8 + number / 50)] * 4)
     out = outliers().expect(1).out
-    assert " unsure " in out
-    assert not re.search(r"  slower  ", out)
+    assert set(re.findall(r"^node.*: (\w+),", out, flags=re.MULTILINE)) == {"unsure"}
 
 
 @pytest.mark.parametrize(

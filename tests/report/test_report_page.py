@@ -251,11 +251,11 @@ def test_names_stay_text(tmp_path, show):
 @at_both_widths
 def test_the_fleet(tmp_path, browser, width):
     save_healthy(tmp_path)
-    save_node(tmp_path, MARKUP, [0.013] * 4, file="odd")
+    save_node(tmp_path, f"a{MARKUP}", [0.013] * 4, file="odd")
     path = tmp_path / "page.html"
     assert cli.main(["report", str(tmp_path), "--outliers=10%", "-o", str(path)]) == 1
     browser.open(path, width)
     assert browser.texts("h2")[0] == "Fleet"
-    assert browser.rows("fleet")[0][:2] == [f"{MARKUP} cuda:0", "slower"]
+    assert browser.rows("fleet")[0][:2] == [f"a{MARKUP} cuda:0", "slower"]
     assert len(browser.texts("#fleet .point")) == 6
     assert (browser.complaints(), browser.out_of_view()) == ([], [])

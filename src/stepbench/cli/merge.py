@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from stepbench.core.collector import collector_paused
@@ -41,6 +42,7 @@ def main(args: argparse.Namespace) -> int:
     except schema.Mismatch as error:
         raise UsageError(f"{args.shards[0]}: damaged: {error}") from None
     run = gate.conclude(whole.run, whole.plain)
+    run = replace(run, gate_failed=run.gate_failed or whole.run.gate_failed)
     outcomes = [*run.outcomes, *whole.plain]
     empty = all(outcome.is_idle for outcome in outcomes) and not whole.failed_tests
     saved, messages = (True, []) if empty else _save(run, whole, args)

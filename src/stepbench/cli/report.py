@@ -90,7 +90,7 @@ def main(args: argparse.Namespace) -> int:
     for path in (*files, *filter(None, [args.tensorboard])):
         print(one_line(f"wrote {path} ({report.summary})"), file=sys.stderr)
     if (fleet := report.fleet) and report.fleet_section:
-        print(text.fleet(report, report.fleet_section))
+        print(text.fleet(report.fleet_section))
         return 1 if fleet.named or fleet.lacking else 0 if fleet.judged else 4
     if not files and not args.tensorboard:
         print(text.terminal(report))

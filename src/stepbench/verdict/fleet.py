@@ -143,7 +143,7 @@ def _gpu(machine: Environment, kind: str, index: int) -> str:
     for chosen in (hip or cuda, rocr) if machine.hip_version else (cuda,):
         if chosen and number.isdecimal() and int(number) < len(listed := chosen.split(",")):
             number = listed[int(number)].strip()
-    return f"{kind}:{number}" + (f" (UUID {uuid[:13]})" if uuid else "")
+    return f"{kind}:{number}" + (f" (UUID {uuid[:8]})" if uuid else "")
 
 
 def _lacking(cases: Sequence[tuple[Outcome, Run]]) -> Iterator[tuple[str, Outcome]]:

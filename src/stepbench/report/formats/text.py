@@ -46,10 +46,16 @@ def terminal(report: Report) -> str:
     return "\n".join([*lines, f"{report.summary}."])
 
 
-def fleet(report: Report, section: Section) -> str:
-    """Its answer is one line, however long."""
-    *tables, _ = _blocks(report, section)
-    return "\n".join([*blocks.render(reversed(tables)), one_line(section.note)])
+def fleet(section: Section) -> str:
+    """The outliers are paragraphs, as their table is too wide. The answer is one line, however long."""
+    *outliers, kinds = (part for card in section.cards for part in card.parts if isinstance(part, Table))
+    parts: list[blocks.Block] = [kinds]
+    for table in outliers:
+        for device, verdict, time, cases, odd in table.rows:
+            heading = f"{device}: {verdict}" + f", {time}" * bool(time)
+            parts.append([heading, f"  cases: {cases}", f"  what differs: {odd}" * bool(odd)])
+        parts.append([table.note])
+    return "\n".join([*blocks.render(parts), one_line(section.note)])
 
 
 def _blocks(report: Report, section: Section) -> Iterator[blocks.Block]:

@@ -15,8 +15,8 @@ from stepbench.store.files import MAX_BYTES, read_json
 from stepbench.store.format import reader
 
 MOST_NAMED = 8
-# Paths differ between machines. What these two lead to is in a shard's digests.
-LOCAL_OPTIONS = ("shard", "compare", "models_dir")
+# Paths and xdist's workers differ between machines. What the paths lead to is in a shard's digests.
+LOCAL_OPTIONS = ("shard", "compare", "models_dir", "tests", "processes")
 # What is being measured. Hardware, kernels and drivers may differ, as they do among a CI service's runners.
 SOFTWARE = ("torch", "torchvision", "CUDA", "HIP")
 
@@ -50,7 +50,7 @@ class Part:
 @dataclass(frozen=True)
 class Joined:
     run: Run
-    """Without a verdict of its own."""
+    """It has failed if a shard did. The verdict on the whole is still to come."""
     plain: list[Outcome]
     failed_tests: list[str]
     document: dict[str, Any]
@@ -72,6 +72,7 @@ def joined(paths: Sequence[Path]) -> Joined:
     run = Run(
         sorted((each for _, own in listed for each in own), key=lambda each: places.get(each.name, last)),
         environment,
+        gate_failed=any(part.run.gate_failed for part in parts),
         commit=first.commit,
         options={key: value for key, value in first.options.items() if key != "shard"},
         machines={name: origin for name, origin in machines.items() if origin.environment != environment},

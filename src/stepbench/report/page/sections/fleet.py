@@ -57,7 +57,7 @@ def fleet_section(fleet: Fleet, hide: Hide) -> Section:
     )
     charts = [
         Card(kind, [_chart(own, fleet.limit)], wide=True)
-        for kind, own in fleet.kinds.items()
+        for kind, own in sorted(fleet.kinds.items(), key=lambda pair: -len(pair[1]))
         if any(member.logs for member in own)
     ]
     cards = [*table_cards(_outliers(fleet, hide)), *charts, *table_cards(kinds)]
@@ -89,7 +89,7 @@ def _outliers(fleet: Fleet, hide: Hide) -> Table:
         worst = some_of((f"{hide(key[0])} {change(math.exp(member.logs[key]))}" for key in slow), MOST_CASES)
         odd = [*_readings(member, peers[member], slow), *map(hide, _settings(member, peers[member], slow))]
         cause = some_of(odd, MOST_DIFFERENCES, "; ") or "nothing that is recorded"
-        cases = f"{len(slow)} of {len(member.logs)}: {worst}"
+        cases = f"{len(slow)} of {len(member.logs)} are slow: {worst}"
         rows.append((member.name, member.verdict, change(member.ratio), cases, cause))
     for host, outcomes in fleet.lacking.items():
         cases = some_of((f"{hide(each.name)} {each.status}" for each in outcomes), MOST_CASES)
