@@ -13,7 +13,7 @@ from stepbench.report.table import Table
 
 def to_json(machine: Environment, devices: list[DeviceReport], noise: list[Finding]) -> wire.Json:
     """Without the host's name, as people paste it into bug reports."""
-    left_out = ("node", "devices", "imported_from")
+    left_out = ("node", "slurm_node", "devices", "imported_from")
     return {
         "environment": {k: v for k, v in wire.to_json(machine).items() if k not in left_out},
         "devices": [wire.to_json(device) for device in devices],
