@@ -22,6 +22,7 @@ COMMANDS = {
     "run": "measure one model, alone or under torchrun",
     "script": "time and gate a training script's steps, without editing it",
     "compare": "compare two saved runs",
+    "merge": "join the shards of a run, and give its verdict",
     "bisect": "find the commit or build that made a case slower",
     "tune": "find a model's fastest settings within limits",
     "report": "draw saved runs and other tools' results",
