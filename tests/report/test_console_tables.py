@@ -67,6 +67,8 @@ def test_a_run_with_any_group_of_metrics_fits(columns, group):
     info = {"built": "LlamaForCausalLM", "inputs": "32x512", "warnings": ["noisy: " + "far too noisy " * 12]}
     info |= {metric.name: 3 for metric in METRICS if metric.group is None}
     info[group] = {metric.name: 3 for metric in METRICS if metric.group == group}
+    if group == "quantization":  # a script is never quantised by us
+        del info["data_wait"]
     if group == "ranks":
         info[group] |= {"devices": ["cuda:0", "cuda:1"], "step_seconds": [0.1, 0.1]}
         info[group]["peak_memory_bytes"] = [2**30, 2**31]
