@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,9 +10,15 @@ import harness
 from stepbench.cli import script, script_target
 from stepbench.cli.main import Parser, main
 from stepbench.core.cases.case import Case
+from stepbench.core.results.comparison import Cause
+from stepbench.core.results.measurement import Measurement, Setup
+from stepbench.core.results.metrics import Metrics
 from stepbench.core.results.work import Work
+from stepbench.launch.ab import causes
+from stepbench.launch.ab.pair import BASELINE, CANDIDATE
 from stepbench.launch.builds import untracked
 from stepbench.launch.builds.import_roots import PathMap
+from stepbench.verdict.causes.data import loading_grew
 
 TRAIN = """\
 import shutil, sys
@@ -82,6 +89,35 @@ def test_a_slower_dataset_fails_the_gate_with_its_line_and_nothing_leaks(project
         project, "report", "run.json", "-o", "page.html", "--comment", "comment.md"
     ).expect(0)
     assert "data loading grew" in (page.folder / "comment.md").read_text()
+
+
+def loading(seconds, wait, workers=None):
+    metrics = Metrics(data_wait=wait, loader_cpu_seconds=workers)
+    return Measurement("step", [seconds], 1, Work.of(Case("m")), Setup(), metrics)
+
+
+@pytest.mark.parametrize(
+    ("now", "said"),
+    [
+        (loading(0.2, 0.55, 0.02), "data loading grew from 10% to 55% of a step"),
+        (loading(0.2, 0.05, 0.16), "data loading grew, as its workers use 8.0 times the CPU time"),
+        (loading(0.2, 0.05, 0.03), None),
+        (loading(0.11, 0.09, 0.024), None),
+        (loading(0.2, 0.05), None),
+    ],
+    ids=["waits", "takes the cores", "explains little", "within the noise", "unknown"],
+)
+def test_when_data_loading_is_the_cause(now, said):
+    assert loading_grew(now, loading(0.1, 0.1, 0.02), now.mean / 0.1) == said
+
+
+@pytest.mark.parametrize(("workers", "lines"), [(0.02, [1, 2]), (0.16, [2])])
+def test_lines_that_busier_workers_slowed_are_not_blamed(monkeypatch, workers, lines):
+    found = [Cause("time", "aten::mm", line=line, touched=line == 2) for line in (1, 2)]
+    monkeypatch.setattr(causes, "_found", lambda *_: causes.Findings(found))
+    sides = {CANDIDATE: loading(0.2, 0.05, workers), BASELINE: loading(0.1, 0.1, 0.02)}
+    pairs = SimpleNamespace(stalls=False, tasks=(), last=None, timed=sides.get)
+    assert [cause.line for cause in causes.of_time(pairs, 0.2, 2).causes] == lines
 
 
 @pytest.mark.slow

@@ -165,6 +165,7 @@ def test_batches_give_the_throughput_and_the_wait_for_data(measured):
     )
     assert (result.mean, result.throughput, result.metrics.data_wait) == approx((0.020, 800, 0.2))
     assert (result.work.case.batch_size, result.work.inputs) == (8, "8x4")
+    assert result.metrics.loader_cpu_seconds is None
     assert result.setup.built.endswith("with 2 batches, 2 backward passes")
     # For each batch, the product and its weight's gradient.
     assert result.metrics.flops_per_step == 2 * 2 * (2 * 8 * 4 * 2)
@@ -225,6 +226,18 @@ while True:
 """)
     assert result.mean == approx(0.030)
     assert "now and then an epoch's end or start" in result.setup.built
+
+
+def test_the_cpu_time_of_a_loaders_workers_is_what_they_spend_themselves(measured):
+    result = measured(f"""
+class Busy(Data):
+    def __getitem__(self, index):
+        end = time.process_time() + 0.005
+        while time.process_time() < end: pass
+        return torch.ones(4)
+{SGD}for x in DataLoader(Busy(10**5), 4, num_workers=2): spend(10); {UPDATE}
+""")
+    assert 0.018 < result.metrics.loader_cpu_seconds < 0.030
 
 
 def test_a_script_that_ends_early_gives_its_later_steps(measured):

@@ -139,6 +139,8 @@ class Metrics:
     """What each step keeps for good. It is 0 if memory was watched and did not grow."""
     data_wait: float | None = metric("data wait", "share", statistics.fmean)
     """Of a script's step, the share in which it waits for a DataLoader."""
+    loader_cpu_seconds: float | None = hidden_metric(statistics.fmean)
+    """What a DataLoader's worker processes use for each step."""
     device_busy: float | None = metric("GPU busy", "share")
     share_of_peak: float | None = metric("of peak", "share")
     flops_per_step: float | None = hidden_metric()

@@ -21,6 +21,7 @@ from stepbench.launch.task import Task
 from stepbench.launch.workers.process import Worker
 from stepbench.store.runs.journal import digests
 from stepbench.verdict.causes import operators
+from stepbench.verdict.causes.data import workers_grew
 from stepbench.verdict.causes.diff import Diff, Source
 from stepbench.verdict.causes.explanation import Explanation
 
@@ -58,11 +59,14 @@ def of_time(pairs: Pairs, step_seconds: float, ratio: float) -> Findings:
     if pairs.stalls:  # each profile must meet one
         steps = pairs.period or max(steps, min(LONG_STEPS, int(STALL_PROFILE_SECONDS / step_seconds)))
     was = step_seconds / ratio
-    return _found(
+    found = _found(
         pairs.tasks,
         pairs.last.call if pairs.last else None,
         lambda each: each.of_time(steps, was, step_seconds - was),
     )
+    if workers_grew(pairs.timed(CANDIDATE), pairs.timed(BASELINE), ratio):
+        return Findings([cause for cause in found.causes if cause.touched])
+    return found
 
 
 def of_counts(tasks: Sequence[Task], rises: Mapping[str, float]) -> Findings:

@@ -82,6 +82,7 @@ def measurement(
     metrics = replace(
         metrics,
         data_wait=share if loads else None,
+        loader_cpu_seconds=statistics.fmean(step.loader_cpu_seconds for step in steps) or None,
         peak_memory_bytes=max(peaks) or None,
         resident_bytes=sampler.memory.resident() if device.type == "cpu" else None,
         skipped_updates=sum(step.left_out == SKIPPED for step in sampler.timed),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
@@ -48,6 +49,7 @@ class Step:
     cpu_seconds: float = 0.0
     waited: float = 0.0
     """For a DataLoader."""
+    loader_cpu_seconds: float = 0.0
     batches: list[Loader] = field(default_factory=list)
     backward_passes: int = 0
     shapes: tuple[torch.Size, ...] = ()
@@ -159,6 +161,7 @@ class Steps:
             raise
         loader = getattr(batches, "stepbench", None) or Loader(None, 0, 0, None)
         self._step.batches.append(loader)
+        self._step.loader_cpu_seconds += _workers_cpu_seconds(batches)
         if loader.batch_size and _is_short(batch, loader.batch_size):
             self._note(EPOCH)
         return batch
@@ -190,6 +193,18 @@ class Steps:
             self._step.shapes = tuple(tensor.shape for tensor in tensors)
             if not torch.is_grad_enabled():
                 self._note(NO_GRAD)
+
+
+def _workers_cpu_seconds(batches: Any) -> float:
+    """Since the last call. Linux has a clock for each process, whose id follows from the pid."""
+    if sys.platform != "linux":
+        return 0.0
+    try:
+        total = sum(time.clock_gettime(~worker.pid << 3 | 2) for worker in getattr(batches, "_workers", ()))
+    except OSError:  # one has ended
+        return 0.0
+    before, batches.stepbench_cpu = getattr(batches, "stepbench_cpu", 0.0), total
+    return total - before
 
 
 def _is_short(batch: Any, size: int) -> bool:
