@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ab_fakes import commit, git, one_line
 from fake_worker import FakeLauncher, FakeWorker
+from stepbench.catalog.registry import Catalog
 from stepbench.catalog.selection import Selection
 from stepbench.core.errors import CaseFailed
 from stepbench.launch.builds import import_roots
@@ -15,6 +16,12 @@ from stepbench.launch.plan import Plan
 from stepbench.launch.sweep import Sweep
 
 USUAL = {"ms": 100, "length": 8, "answer": 1, "operators": 10, "parameters": 5, "leak": 0, "skips": False}
+
+
+def skip_the_catalogue(monkeypatch):
+    """Reading its files is most of a sweep's time over a fake worker."""
+    add = Catalog._add_folder
+    monkeypatch.setattr(Catalog, "_add_folder", lambda self, path: path == self._built_in or add(self, path))
 
 
 def script_of(job):
@@ -76,6 +83,7 @@ class Project:
         commit(self.tree, {".gitignore": ".benchmarks\n"})
         (self.tree / "models").mkdir()
         monkeypatch.chdir(self.tree)
+        skip_the_catalogue(monkeypatch)
         monkeypatch.setenv("STEPBENCH_CACHE", str(folder / "cache"))
         monkeypatch.setattr(Checkout, "launcher", lambda *_: ScriptedLauncher(**self.environment))
         monkeypatch.setattr(import_roots.PathMap, "python_path", lambda *_: "")

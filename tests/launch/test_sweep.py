@@ -11,6 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from fake_worker import FakeLauncher
 from harness import PLANTED
+from scripted_project import skip_the_catalogue
 from stepbench import CaseFailed, UsageError, read
 from stepbench.catalog.selection import Selection
 from stepbench.core.cases.budget import Budget
@@ -24,6 +25,7 @@ MODELS = ("tiny", "tiny_b", "tiny_c")
 @pytest.fixture(autouse=True)
 def outside_any_repository(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    skip_the_catalogue(monkeypatch)
     monkeypatch.setattr("pytest_benchmark.utils.get_commit_info", lambda *_: {"id": "unversioned"})
 
 
