@@ -1,6 +1,11 @@
-"""A training script that also times itself: KIND WORKERS WAIT_MS. It prints its mean step and share of waiting."""
+"""A training script that also times itself: KIND WORKERS WAIT_MS [--end | --log FILE].
+
+With --end, it ends and prints its mean step and share of waiting.
+With --log, it keeps to one core and logs each step's end.
+"""
 
 import json
+import os
 import sys
 import time
 
@@ -8,7 +13,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-BATCH, WARMUP_SECONDS, SECONDS = 16, 1.0, 3.0
+BATCH, WARMUP_SECONDS, SECONDS = 16, 2.0, 4.0
 kind, workers, wait = sys.argv[1], int(sys.argv[2]), float(sys.argv[3]) / 1000
 
 
@@ -23,6 +28,9 @@ class Images(Dataset[torch.Tensor]):
 
 
 torch.set_num_threads(1)
+log = os.open(sys.argv[-1], os.O_WRONLY | os.O_CREAT) if "--log" in sys.argv else None
+if log:
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 net = (
     nn.Sequential(nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3))
     if kind == "convolution"
@@ -43,6 +51,8 @@ for batch in DataLoader(Images(), BATCH, num_workers=workers):
         steps.append(now - last)
         waits.append(fetched - last)
     last = now
+    if log:
+        os.write(log, b"%f\n" % now)
     if "--end" in sys.argv and now - start > WARMUP_SECONDS + SECONDS:
         break
 print(json.dumps([sum(steps) / len(steps), sum(waits) / sum(steps)]))

@@ -228,6 +228,37 @@ while True:
     assert "now and then an epoch's end or start" in result.setup.built
 
 
+@pytest.mark.parametrize(
+    ("pace", "burst", "expected"),
+    [(11, 1, 0.011), (30, 5, 0.030), (9, 1, 0.010)],
+    ids=["a little behind", "in bursts", "keeping up"],
+)
+def test_batches_that_workers_made_in_advance_do_not_hide_their_pace(measured, pace, burst, expected):
+    result = measured(f"""
+from stepbench.worker.script import loaders
+made = lambda: 32 + int(now[0] * 1000 / {pace * burst} + 1e-6) * {burst}
+def ready(_):
+    while made() <= n: spend(1)
+    return min(32, made() - n - 1)
+loaders.ready, n = ready, 0
+{SGD}for x in DataLoader(Data(10**5), 8, num_workers=2, prefetch_factor=16): n += 1; spend(10); {UPDATE}
+""")
+    assert result.mean == approx(expected, rel=0.01)
+
+
+def test_the_batches_that_are_ready_are_counted():
+    from torch.utils.data import DataLoader
+
+    from stepbench.worker.script import loaders
+
+    assert loaders.ready(iter(DataLoader(range(9)))) == 0
+    batches = iter(DataLoader(range(9), num_workers=2, prefetch_factor=3))
+    for left in (6, 6, 6, 6, 5, 4):
+        harness.wait_for(lambda left=left: loaders.ready(batches) == left, 30)
+        next(batches)
+    assert loaders.ready(batches) == 3
+
+
 def test_the_cpu_time_of_a_loaders_workers_is_what_they_spend_themselves(measured):
     result = measured(f"""
 class Busy(Data):

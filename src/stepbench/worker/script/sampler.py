@@ -16,12 +16,15 @@ from stepbench.core.timer import synchronized_timer
 from stepbench.worker.counting.memory import HostAllocator, PeakMemory
 from stepbench.worker.ranks.group import Ranks
 from stepbench.worker.script.program import Ended
-from stepbench.worker.script.steps import EVENTS, SKIPPED, Step, Steps
+from stepbench.worker.script.steps import EPOCH, EVENTS, SKIPPED, Step, Steps
 from stepbench.worker.timing.sampling import MOST_SKIPPED_UPDATES
 
 T = TypeVar("T")
 Stepping: TypeAlias = Generator[None, Step | None, T]
 """It yields to let the script go on, and is sent what `Steps` tells."""
+
+# The share of the timed steps' batches that may come from, or go to, those that workers had ready.
+MOST_DRAWN = 0.01
 
 
 class NewLead(Exception):
@@ -50,7 +53,15 @@ class StepSampler:
 
     def restart(self) -> None:
         self.timed, self.peak, self.rank_seconds = [], 0, [0.0] * self.ranks.size
+        self._ready = self.history[-1].ready if self.history else 0
         self.memory.reset(self.device)
+
+    def drawn(self) -> int:
+        """How many more batches the timed steps took than workers made meanwhile, where that changes their time."""
+        if self.steps.keeps_all or any(step.left_out == EPOCH for step in self.timed):
+            return 0  # an epoch begins and ends with none ready
+        drawn = self._ready - self.timed[-1].ready
+        return drawn if abs(drawn) > MOST_DRAWN * len(self.timed) else 0
 
     def seconds(self, size: int) -> Stepping[float]:
         """One sample: the mean of that many steps."""
@@ -137,8 +148,10 @@ class StepSampler:
         """A step that one rank leaves out keeps the others waiting. The times become the slowest rank's."""
         gather = self.ranks.gather
         reasons = gather([EVENTS.index(step.left_out) if step.left_out else len(EVENTS) for step in taken])
-        for step, own in zip(taken, zip(*reasons, strict=True), strict=True):
-            step.left_out = (*EVENTS, None)[int(min(own))]
+        ready = gather([step.ready for step in taken])
+        for place, step in enumerate(taken):
+            step.left_out = (*EVENTS, None)[int(min(own[place] for own in reasons))]
+            step.ready = int(min(own[place] for own in ready))
 
         def total(times: list[float]) -> float:
             return sum(seconds for seconds, step in zip(times, taken, strict=True) if not step.left_out)

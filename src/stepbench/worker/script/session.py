@@ -222,8 +222,7 @@ class ScriptSession:
         """One step at least. A loader's workers begin with a head start, which would hide that they are slow."""
         taken: list[Step] = []
         while not taken or (
-            sum(len(step.batches) for step in taken)
-            < 2 * max((each.ahead for each in taken[-1].batches), default=0)
+            sum(len(step.batches) for step in taken) < 2 * taken[-1].ahead
             and sum(step.seconds for step in taken) < sampling.SLOW_SAMPLING_SECONDS
         ):
             taken += yield from self._sampler.take(1)
@@ -251,14 +250,27 @@ class ScriptSession:
         least = budget.min_rounds or min(DEFAULT_ROUNDS, affordable)
         if self._device.type != "cpu":  # a wait for the device keeps the host from working ahead
             self._size *= math.ceil(steps / least / self._size)
-        samples: list[float] = []
-        sampler.restart()
         with self._monitor as monitor:
-            while len(samples) < least or len(samples) * self._size < steps:
-                samples.append((yield from sampler.seconds(self._size)))
+            samples = yield from self._at_the_loaders_pace(max(least, math.ceil(steps / self._size)))
         self._metrics["telemetry"] = monitor.summary(None)
         self._warnings += monitor.warnings()
         return samples
+
+    def _at_the_loaders_pace(self, count: int) -> Stepping[list[float]]:
+        """Workers get ahead in every pause. Steps that use up that lead do not wait for them, as later ones must."""
+        sampler = self._sampler
+        lead = ahead = max(step.ahead for step in sampler.history[-USUAL:])
+        if ahead:
+            yield from self._drain()
+        while True:
+            sampler.restart()
+            samples: list[float] = []
+            # More samples end a burst of batches that the last one cut in two.
+            while len(samples) < count or (sampler.drawn() and (len(samples) - count) * self._size < ahead):
+                samples.append((yield from sampler.seconds(self._size)))
+            lead -= (drawn := sampler.drawn())
+            if drawn <= 0 or lead < 0:  # more than the whole lead comes from pauses of the script's own
+                return samples
 
     def _from_what_it_took(self) -> list[float]:
         history = self._sampler.history

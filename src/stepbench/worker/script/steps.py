@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-import sys
 import threading
 import time
-from collections.abc import Callable, Hashable, Mapping
+import weakref
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from stepbench.worker.script import patches
+from stepbench.worker.script import loaders, patches
+from stepbench.worker.script.loaders import Loader
 from stepbench.worker.script.updates import Updates
 from stepbench.worker.step import compiler
 
@@ -32,15 +32,6 @@ USUAL = 3
 MOST_LEFT_OUT = 8
 
 
-@dataclass(frozen=True)
-class Loader:
-    batch_size: int | None
-    workers: int
-    ahead: int
-    """The batches that its workers prepare in advance."""
-    length: int | None
-
-
 @dataclass
 class Step:
     start: float = 0.0
@@ -51,6 +42,8 @@ class Step:
     """For a DataLoader."""
     loader_cpu_seconds: float = 0.0
     batches: list[Loader] = field(default_factory=list)
+    ready: int = 0
+    """The batches that workers had ready when it last took one."""
     backward_passes: int = 0
     shapes: tuple[torch.Size, ...] = ()
     """Of the first inputs that a module with weights was given."""
@@ -58,6 +51,10 @@ class Step:
     left_out: str | None = None
     """The event for which it is."""
     lead: Hashable = None
+
+    @property
+    def ahead(self) -> int:
+        return max((loader.ahead for loader in self.batches), default=0)
 
 
 class Steps:
@@ -73,6 +70,7 @@ class Steps:
         self._left_out = self._backward_passes = 0
         self._fetching = self._telling = False
         self._hook: Any = None
+        self._ready: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         self._has_weights: dict[int, bool] = {}
 
     def install(self) -> None:
@@ -100,7 +98,7 @@ class Steps:
             step.cpu_seconds + time.thread_time(),
         )
         step.lead, step.backward_passes = updates.lead, updates.backward_passes - self._backward_passes
-        self._backward_passes = updates.backward_passes
+        self._backward_passes, step.ready = updates.backward_passes, sum(self._ready.values())
         step.left_out = SKIPPED if skipped else self._reason()
         self._recent.append(step.events)
         self.usual = set.intersection(*self._recent)
@@ -143,12 +141,7 @@ class Steps:
     def _on_epoch(self, usual: Any, loader: Any) -> Any:
         self._note(EPOCH)
         batches = self._waiting_for(usual, loader)
-        length = None
-        with contextlib.suppress(TypeError):
-            length = len(batches._index_sampler)
-        ahead = loader.num_workers * (loader.prefetch_factor or 0)
-        size = getattr(loader.batch_sampler, "batch_size", None)
-        batches.stepbench = Loader(size if isinstance(size, int) else None, loader.num_workers, ahead, length)
+        batches.stepbench = loaders.describe(loader, batches)
         return batches
 
     def _on_batch(self, usual: Any, batches: Any) -> Any:
@@ -161,8 +154,9 @@ class Steps:
             raise
         loader = getattr(batches, "stepbench", None) or Loader(None, 0, 0, None)
         self._step.batches.append(loader)
-        self._step.loader_cpu_seconds += _workers_cpu_seconds(batches)
-        if loader.batch_size and _is_short(batch, loader.batch_size):
+        self._step.loader_cpu_seconds += loaders.workers_cpu_seconds(batches)
+        self._ready[batches] = loaders.ready(batches)
+        if loader.batch_size and loaders.is_short(batch, loader.batch_size):
             self._note(EPOCH)
         return batch
 
@@ -193,28 +187,3 @@ class Steps:
             self._step.shapes = tuple(tensor.shape for tensor in tensors)
             if not torch.is_grad_enabled():
                 self._note(NO_GRAD)
-
-
-def _workers_cpu_seconds(batches: Any) -> float:
-    """Since the last call. Linux has a clock for each process, whose id follows from the pid."""
-    if sys.platform != "linux":
-        return 0.0
-    try:
-        total = sum(time.clock_gettime(~worker.pid << 3 | 2) for worker in getattr(batches, "_workers", ()))
-    except OSError:  # one has ended
-        return 0.0
-    before, batches.stepbench_cpu = getattr(batches, "stepbench_cpu", 0.0), total
-    return total - before
-
-
-def _is_short(batch: Any, size: int) -> bool:
-    parts = (
-        batch.values()
-        if isinstance(batch, Mapping)
-        else batch
-        if isinstance(batch, tuple | list)
-        else [batch]
-    )
-    shapes = [part.shape[:2] for part in parts if isinstance(part, torch.Tensor) and not part.is_nested]
-    # A list of as many items has not been collated.
-    return any(shapes) and all(shape and shape[0] < size for shape in shapes) and len(parts) != size
