@@ -208,6 +208,23 @@ def test_equal_code_gives_equal_counts(measured):
     assert first == second and first.peak_tensor_bytes < 2000
 
 
+@pytest.mark.parametrize("accumulate", [1, 3])
+def test_the_order_in_which_workers_finish_changes_no_count(measured, accumulate):
+    def counts(late_worker):
+        source = f"""
+class Uneven(Data):
+    def __getitem__(self, index):
+        time.sleep(0.05 * (torch.utils.data.get_worker_info().id == {late_worker} and index < 160))
+        return torch.ones(4)
+{SGD}for n, x in enumerate(DataLoader(Uneven(10**5), 8, num_workers=4), 1):
+    spend(10); net(x).sum().backward()
+    if n % {accumulate} == 0: opt.step(); opt.zero_grad()
+"""
+        return measured(source, counts=True).metrics.counts
+
+    assert counts(0) == counts(3)
+
+
 def test_an_evaluations_memory_is_not_the_steps(measured):
     result = measured(f"""
 {SGD}for n in range(10**6):

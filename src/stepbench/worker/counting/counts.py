@@ -6,7 +6,7 @@ import collections
 import contextlib
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest.mock import patch
@@ -145,20 +145,21 @@ def count(workload: Workload, steps: int, foreign: Storages) -> Counted:
 class OneStep:
     """Counts a step that something else takes."""
 
-    def __init__(self, device: torch.device, foreign: Storages) -> None:
+    def __init__(self, device: torch.device, foreign: Callable[[], Storages]) -> None:
+        """That gives the storages that are not the step's at the time."""
         self._foreign = foreign
         self._device, self._tally, self._counter = device, Tally(device), flops.Counter()
         self._trace = Trace(self._tally.read, self._counter.read)
 
     @contextlib.contextmanager
     def counting(self) -> Iterator[None]:
-        with collector_paused(), _marking_frees(self._device, self._foreign), self._trace:
+        with collector_paused(), _marking_frees(self._device, self._foreign()), self._trace:
             yield
 
     def result(self) -> Counted:
         if self._trace.problem:
             return Counted(problem=self._trace.problem)
-        counts = self._tally.counts(live_storages() - self._foreign)
+        counts = self._tally.counts(live_storages() - self._foreign())
         if memory.held_by_graphs(self._device):
             counts = replace(counts, allocated_bytes=None, peak_tensor_bytes=None)
         kernels = sorted(self._tally.kernels) or None

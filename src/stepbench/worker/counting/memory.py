@@ -73,9 +73,12 @@ def release_device_memory() -> None:
 def storages() -> dict[tuple[str, int, int], torch.UntypedStorage]:
     """Of every tensor that Python can reach, so those of closures and of a user's optimizer too."""
     gc.collect()
-    reachable = [thing for thing in gc.get_objects() if issubclass(type(thing), torch.Tensor)]
+    return storages_of([thing for thing in gc.get_objects() if issubclass(type(thing), torch.Tensor)])
+
+
+def storages_of(held: list[torch.Tensor]) -> dict[tuple[str, int, int], torch.UntypedStorage]:
     found = {}
-    for tensor in reachable:
+    for tensor in held:
         with contextlib.suppress(RuntimeError, TypeError):  # some subclasses have no memory of their own
             gradient = [tensor.grad] if tensor.is_leaf and tensor.grad is not None else []
             for part in [part for whole in (tensor, *gradient) for part in tensors.stored(whole)]:

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from stepbench.worker import tensors
+
 
 @dataclass(frozen=True)
 class Loader:
@@ -36,6 +38,11 @@ def ready(batches: Any) -> int:
         return int(batches._data_queue.qsize()) + len(batches._task_info) - int(batches._tasks_outstanding)
     except (AttributeError, NotImplementedError):  # it has no workers, or this is macOS
         return 0
+
+
+def out_of_order(batches: Any) -> list[torch.Tensor]:
+    """What it holds of later batches, by the chance of which worker finished first."""
+    return tensors.leaves(list(getattr(batches, "_task_info", {}).values()))
 
 
 def workers_cpu_seconds(batches: Any) -> float:

@@ -177,11 +177,13 @@ class ScriptSession:
         """Of a fixed step, since batches and what is done with them may vary."""
         sampler, device = self._sampler, self._device
         profiler.allow_tracing(device)
+
+        def foreign() -> memory.Storages:
+            return self._foreign.union(memory.storages_of(sampler.steps.delivered_early()))
+
         try:
             yield from sampler.take(USUAL - 1)
-            while not (
-                yield from sampler.within((counter := counts.OneStep(device, self._foreign)).counting(), 1)
-            ):
+            while not (yield from sampler.within((counter := counts.OneStep(device, foreign)).counting(), 1)):
                 pass
         except (Ended, NewLead):
             return asdict(Diagnostics(warnings=[warn.uncounted("the script took too few steps")]))

@@ -88,6 +88,9 @@ class Steps:
         """In a forked child."""
         self._tell = lambda _: None
 
+    def delivered_early(self) -> list[torch.Tensor]:
+        return [tensor for batches in self._ready for tensor in loaders.out_of_order(batches)]
+
     def restart_clock(self) -> None:
         self._step.start, self._step.cpu_seconds = time.perf_counter(), -time.thread_time()
 
