@@ -1,42 +1,19 @@
-"""`--shard` and `stepbench merge`, over fake workers."""
+"""`stepbench merge`, over fake workers."""
 
-import functools
-import json
-import random
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from pytest_benchmark.utils import get_commit_info
 
 import harness
 import stepbench
-from fake_worker import FakeLauncher
 from scripted_project import Project
-from stepbench import Case, CaseFailed, UsageError, read
+from shard_runs import GATED, MODELS, edit, shards, sweep, verdict
+from stepbench import CaseFailed, UsageError, read
 from stepbench.catalog.registry import Catalog
-from stepbench.catalog.selection import Selection
 from stepbench.cli import main as cli
-from stepbench.launch.ab import pair
-from stepbench.launch.plan import Plan
-from stepbench.launch.shares import Share
-from stepbench.launch.sweep import Sweep
 
-MODELS = ("tiny", "tiny_b", "tiny_c")
-GATED = {"compare": "old.json", "gate": "5%"}
-catalog = functools.cache(Catalog)
-
-
-@pytest.fixture(autouse=True)
-def in_own_folder(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "1000")
-    monkeypatch.delenv("SLURMD_NODENAME", raising=False)
-    monkeypatch.setattr("pytest_benchmark.utils.get_commit_info", lambda *_: {"id": "unversioned"})
-    monkeypatch.setattr("pytest_benchmark.utils.get_tag", lambda *_: "merged")
-    monkeypatch.setattr("stepbench.catalog.selection.Catalog", lambda folders, _: catalog(tuple(folders)))
-    monkeypatch.setattr(pair, "CHANCE", random.Random(0))
+pytestmark = pytest.mark.usefixtures("shard_folder")
 
 
 @pytest.fixture
@@ -51,94 +28,6 @@ def command(capsys, tmp_path):
 @pytest.fixture
 def merge(command):
     return lambda *files: command("merge", *files, "-o", "run.json")
-
-
-def sweep(output, seconds=0.01, machine=(), cases=(), **given):
-    """`seconds` is a number, or by model a number or an exception."""
-
-    def step(case, _):
-        own = seconds.get(case.model, 0.01) if isinstance(seconds, dict) else seconds
-        if isinstance(own, BaseException):
-            raise own
-        return own
-
-    chosen = {"model": MODELS, "mode": "eval", "device": "cpu", "precision": "fp32"}
-    selection = Selection.parse(chosen | {"models_dir": str(harness.PLANTED)} | dict(cases))
-    launcher = FakeLauncher(step)
-    launcher.answers["environment"] |= dict(machine)
-    with Sweep(Plan.from_options(selection, {"output": output} | given), launcher=launcher) as one:
-        return one.run(one.catalog_cases()).run
-
-
-def shards(count, **given):
-    for index in range(1, count + 1):
-        sweep(f"{index}.json", shard=f"{index}/{count}", **given)
-    return [f"{index}.json" for index in range(1, count + 1)]
-
-
-def edit(path, change):
-    document = json.loads(Path(path).read_text())
-    change(document)
-    Path(path).write_text(json.dumps(document))
-
-
-def verdict(run):
-    cases = [(each.name, each.status, each.comparison) for each in run.outcomes]
-    return cases, run.overall, run.gate_failed, run.accepted, run.complete, run.options
-
-
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.none() | st.floats(0.01, 1000), min_size=1, max_size=30), st.integers(1, 12), st.randoms())
-def test_every_case_has_one_shard_whatever_the_order_and_the_loads_are_close(times, count, chance):
-    cases = [(f"case{number}", (None, Case("m"))) for number in range(len(times))]
-    durations = {name: seconds for (name, _), seconds in zip(cases, times, strict=True) if seconds}
-    shares = [
-        dict(cases).keys() - Share(index, count, durations).others(dict(chance.sample(cases, len(cases))))
-        for index in range(1, count + 1)
-    ]
-    assert sorted(name for share in shares for name in share) == sorted(dict(cases))
-    loads = [sum(durations.get(name, 0) for name in share) for share in shares]
-    assert max(loads) - min(loads) <= max(durations.values(), default=0) + 1e-6
-    unknown = [len(share - durations.keys()) for share in shares]
-    assert max(unknown) - min(unknown) <= 1
-
-
-def test_each_shard_of_the_catalogue_gets_every_kind_of_case():
-    selection = Selection()
-    cases = {case.name: (spec, case) for spec, case in selection.cases(selection.catalog())}
-    dealt = Share(1, 4).dealt(cases)
-    slowest = [dealt[name] for name in cases if "-cpu-fp16" in name]
-    assert max(map(slowest.count, range(1, 5))) - min(map(slowest.count, range(1, 5))) <= 1
-
-
-@pytest.mark.parametrize("recorded", [True, False], ids=["by durations", "by an older run's samples"])
-def test_a_long_case_gets_a_shard_to_itself(recorded):
-    run = sweep("old.json", {"tiny_c": 0.01 if recorded else 9})
-    assert all(each.seconds is not None for each in read("old.json").outcomes)
-    durations = dict(zip((each.name for each in run.outcomes), (1, 1, 9), strict=True))
-    edit("old.json", lambda old: old["stepbench"].update(durations=durations if recorded else {}))
-    files = shards(2, shard_durations="old.json")
-    assert [[m.work.case.model for m in read(file).measurements] for file in files] == [
-        ["tiny_c"],
-        ["tiny", "tiny_b"],
-    ]
-
-
-@pytest.mark.parametrize(
-    ("given", "words"),
-    [
-        *(({"shard": text}, "expected I/N") for text in ("0/2", "3/2", "1", "1/0", "a/b", "1/20001", "")),
-        ({"shard_durations": "old.json"}, "needs --shard"),
-        ({"shard": "1/2", "shard_durations": "none.json"}, "--shard-durations: none.json: no such file"),
-        ({"shard": "1/2", "shard_durations": "old.json", "cases": {"mode": "train"}}, "none of the selected"),
-        ({"shard": "1/2", "compare": "old.json"}, "cannot replace its baseline"),
-    ],
-)
-def test_bad_options(given, words):
-    sweep("old.json")
-    with pytest.raises(UsageError, match=words):
-        sweep("old.json", **given)
-    assert len(read("old.json").measurements) == 3
 
 
 @pytest.mark.parametrize("count", [2, 5])
@@ -315,41 +204,3 @@ def test_each_case_keeps_its_machine(merge, command):
     assert differing == [[], ["driver 535 -> 550"], []]
     sweep("run.json", compare="run.json", cases={"model": "tiny"}, machine={"node": "cat"})
     assert hosts() == {"tiny": "cat", "tiny_b": "bee", "tiny_c": "ant"}
-
-
-def node(name, gpu, memory):
-    devices = [{"device": "cpu", "name": "Chip", "memory_bytes": memory, "uuid": name}]
-    return {
-        "node": name,
-        "variables": dict.fromkeys(("CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"), gpu),
-        "devices": devices,
-    }
-
-
-@pytest.mark.parametrize("resume", [False, True])
-def test_the_same_command_goes_on_on_another_node_with_another_gpu(resume):
-    options = {"shard": "1/2", "resume": resume}
-    assert not sweep("1.json", {"tiny_c": KeyboardInterrupt()}, node("ant", "3", 100), **options).complete
-    sweep("2.json", shard="2/2")
-    sweep("1.json", 0.02, node("bee", "0", 101), **options)
-    run = read("1.json")
-    found = [(each.median, run.origin_of(each.name).machine.node) for each in run.measurements]
-    assert found == [(0.01, "ant"), (0.02, "bee")]
-    assert sweep("1.json", 0.03, node("bee", "0", 101), **options).measurements[0].median == 0.03
-
-
-def test_a_case_whose_worker_got_the_schedulers_signal_first_runs_again():
-    killed = CaseFailed("crashed", "its process was killed by SIGTERM")
-    sweep("1.json", {"tiny": killed, "tiny_c": KeyboardInterrupt()}, shard="1/2")
-    assert [each.status for each in sweep("1.json", shard="1/2").outcomes] == ["measured"] * 2
-
-
-@pytest.mark.parametrize("change", ["baseline", "output", "torch"])
-def test_a_journal_of_another_run_is_not_taken_up(change):
-    sweep("old.json")
-    sweep("1.json", {"tiny_c": KeyboardInterrupt()}, shard="1/2", **GATED)
-    if change == "baseline":
-        sweep("old.json", 0.02)
-    machine = {"pytorch_version": "2.15.0"} if change == "torch" else {}
-    run = sweep("new.json" if change == "output" else "1.json", 0.02, machine, shard="1/2", **GATED)
-    assert [each.median for each in run.measurements] == [0.02, 0.02]
